@@ -1,0 +1,1 @@
+"""The public calls, the table of architectures and the model folder."""

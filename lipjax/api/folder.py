@@ -1,0 +1,113 @@
+"""The model folder: `model.json`, and the weights file that it names by digest.
+
+Replacing `model.json` is the one step that switches from an old model to a new one.
+"""
+
+import hashlib
+import io
+import json
+import re
+import secrets
+import shutil
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lipjax.data.arrays import read_arrays
+from lipjax.data.atomic import replacing
+from lipjax.errors import LipjaxError
+
+FORMAT = "lipjax-model"
+FORMAT_VERSION = 1
+DESCRIPTION = "model.json"
+_WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.npz")
+
+
+def damaged(path: Path, cause: object) -> LipjaxError:
+    detail = f"{cause} is missing" if isinstance(cause, KeyError) else cause
+    return LipjaxError(f"{path}: the model is damaged ({detail}); restore it from a copy or make it again")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _description_digest(description: Mapping[str, Any]) -> str:
+    return _digest(json.dumps({k: v for k, v in description.items() if k != "digest"}, sort_keys=True).encode())
+
+
+def _weights_name(digest: str) -> str:
+    return f"weights-{digest[:16]}.npz"
+
+
+def is_model(path: Path) -> bool:
+    try:
+        return json.loads((path / DESCRIPTION).read_bytes())["format"] == FORMAT
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return False
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a destination that holds anything but a model."""
+    if path.exists() and not is_model(path) and (not path.is_dir() or any(path.iterdir())):
+        raise LipjaxError(f"{path}: exists and is not a lipjax model, so it is left alone; choose another name")
+
+
+def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """An .npz file. Unlike NumPy's writer this stamps no time, so equal weights give equal bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _write_into(path: Path, description: Mapping[str, Any], weights: bytes) -> None:
+    weights_digest = _digest(weights)
+    whole = {"format": FORMAT, "format_version": FORMAT_VERSION, **description, "weights_sha256": weights_digest}
+    whole["digest"] = _description_digest(whole)
+    with replacing(path / _weights_name(weights_digest)) as file:
+        file.write(weights)
+    with replacing(path / DESCRIPTION) as file:
+        file.write(json.dumps(whole, indent=1).encode() + b"\n")
+    for old in path.iterdir():
+        if _WEIGHTS.fullmatch(old.name) and old.name != _weights_name(weights_digest):
+            old.unlink()
+
+
+def write(path: Path, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    require_writable(path)
+    if path.exists():
+        _write_into(path, description, _pack(arrays))
+        return
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    draft.mkdir(parents=True)
+    try:
+        _write_into(draft, description, _pack(arrays))
+        draft.rename(path)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    if not (path / DESCRIPTION).is_file():
+        raise LipjaxError(f"{path}: not a model folder, since it has no {DESCRIPTION}; make one with lipjax train")
+    if not is_model(path):
+        raise damaged(path, f"{DESCRIPTION} is unreadable or not lipjax's")
+    description = json.loads((path / DESCRIPTION).read_bytes())
+    if (version := description.get("format_version")) != FORMAT_VERSION:
+        raise LipjaxError(f"{path}: has format version {version!r}, not {FORMAT_VERSION}; upgrade lipjax")
+    # A changed alphabet or class order would load and give wrong answers.
+    if description.get("digest") != _description_digest(description):
+        raise damaged(path, f"{DESCRIPTION} was changed after it was saved")
+    name = _weights_name(str(description.get("weights_sha256")))
+    if not _WEIGHTS.fullmatch(name) or not (path / name).is_file():
+        raise damaged(path, f"{name} is missing")
+    weights = (path / name).read_bytes()
+    if _digest(weights) != description["weights_sha256"]:
+        raise damaged(path, f"{name} was changed after it was saved")
+    return description, read_arrays(io.BytesIO(weights), path / name)

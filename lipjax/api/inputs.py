@@ -1,0 +1,55 @@
+"""Check what Python callers pass in, and spread their texts over the host's threads."""
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lipjax.data.labels import Label, as_label
+from lipjax.errors import LipjaxError
+from lipjax.runtime.schedule import current_schedule, map_threads
+
+Outcome = TypeVar("Outcome")
+
+MAX_CHARACTERS = 20_000_000
+# What an empty text costs, in characters.
+_ROW_COST = 32
+
+
+def _as_list(values: Any, name: str) -> list[Any]:
+    if isinstance(values, list):
+        return values
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or hasattr(values, "columns"):
+        raise LipjaxError(f"{name} must be a list or one column, not a {type(values).__name__}")
+    for convert in ("to_pylist", "tolist"):  # Arrow; NumPy and pandas
+        if hasattr(values, convert):
+            return getattr(values, convert)()
+    return list(values)
+
+
+def as_texts(texts: Iterable[str]) -> list[str]:
+    values = _as_list(texts, "texts")
+    if not all(issubclass(kind, str) for kind in set(map(type, values))):
+        index = next(index for index, value in enumerate(values) if not isinstance(value, str))
+        raise LipjaxError(f"texts[{index}] is {values[index]!r:.40}, not a string")
+    if max(map(len, values), default=0) > MAX_CHARACTERS:
+        raise LipjaxError(f"a text is longer than the limit of {MAX_CHARACTERS:,} characters; split it")
+    return values
+
+
+def as_labels(labels: Iterable[Label]) -> list[Label]:
+    return [as_label(label, f"labels[{index}]") for index, label in enumerate(_as_list(labels, "labels"))]
+
+
+def map_slices(function: Callable[[list[str]], Outcome], texts: list[str]) -> list[Outcome]:
+    """Apply `function` to consecutive slices of about equal size. There is always at least one."""
+    schedule = current_schedule()
+    filled = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + _ROW_COST)
+    total = int(filled[-1]) if texts else 0
+    count = -(-total // schedule.slice_characters)
+    if total > schedule.slice_characters // 8:
+        count += -count % schedule.threads
+    cuts = np.unique(np.searchsorted(filled, np.linspace(0, total, count + 1)[1:-1]))
+    edges = [0, *cuts[cuts > 0].tolist(), len(texts)]
+    return map_threads(function, [texts[start:end] for start, end in pairwise(edges)])

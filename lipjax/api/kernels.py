@@ -1,0 +1,57 @@
+"""Certificates as pure functions of arrays, for `jit`, `vmap` and `grad`."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from lipjax.api.certificates import DEFAULT_MAX_K
+from lipjax.api.model import TextModel
+from lipjax.text.lipslev.bound import sentence_constant
+from lipjax.text.lipslev.network import LipsLev
+
+
+@partial(jax.jit, static_argnames="max_k")
+def margin_bound(
+    model: TextModel, tokens: Int[ArrayLike, "*batch length"], k: ArrayLike, max_k: int = DEFAULT_MAX_K
+) -> Float[Array, " *batch"]:
+    """A lower bound on the predicted class's margin within k edits. Where it is positive, k is certified.
+
+    `k` is a whole number, or an array that broadcasts against the texts. Past `max_k` a vote model's bound is
+    still true, but looser than `certify`'s.
+
+    >>> import lipjax
+    >>> model = lipjax.load("news")
+    >>> tokens = model.encode(["Shares fell after the bank cut its profit forecast."])
+    >>> jax.vmap(margin_bound, in_axes=(None, None, 0))(model, tokens, jnp.arange(1, 4)).shape
+    (3, 1)
+    """
+    one = partial(model.network.margin_bound, max_k=max_k)
+    with jax.numpy_rank_promotion("allow"):
+        return jnp.vectorize(one, signature="(n),()->()")(model.clamp(tokens), jnp.maximum(k, 0))
+
+
+@jax.jit
+def lipschitz_constant(
+    model: TextModel, tokens: Int[ArrayLike, "*batch length"] | None = None
+) -> Float[Array, "*batch leader rival"]:
+    """G: k edits lower the margin of class `leader` over class `rival` by at most k G, in exact arithmetic.
+
+    It holds for every text, or with `tokens` for each of those texts, which can make LipsLev's smaller.
+
+    >>> import lipjax
+    >>> lipschitz_constant(lipjax.load("news"))[0].tolist()
+    [0.0, 10.0, 10.0, 10.0]
+    """
+    network = model.network
+
+    def of_text(tokens: Array) -> Array:
+        if not isinstance(network, LipsLev):
+            return 2 * network.width * (1 - jnp.eye(network.n_classes, dtype=jnp.float32))
+        present = jnp.zeros(model.alphabet.size, bool).at[tokens].set(True)
+        for_leader = partial(sentence_constant, network.constants(), present=present)
+        return jax.vmap(for_leader)(jnp.arange(network.n_classes))
+
+    every_token = jnp.arange(model.alphabet.size)
+    return jnp.vectorize(of_text, signature="(n)->(c,c)")(every_token if tokens is None else model.clamp(tokens))

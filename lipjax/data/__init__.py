@@ -1,0 +1,1 @@
+"""Tables and weight files in, result files out. Nothing here imports JAX."""

@@ -1,0 +1,81 @@
+"""Class labels, which are strings or integers, and how differently saved files spell them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lipjax.errors import LipjaxError
+
+Label = int | str
+
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+
+
+def as_label(value: object, where: str) -> Label:
+    """Accept also the whole floats in which pandas and spreadsheets keep integers."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, int) and abs(value) < 2**63 or isinstance(value, str) and value.strip():
+        return value
+    if value is None or isinstance(value, str) or value != value:
+        raise LipjaxError(f"{where} has no label; fill it in or remove the row")
+    raise LipjaxError(f"{where} has the label {value!r:.40}; labels must be strings or integers")
+
+
+def typed(label: Label) -> Label:
+    """The integer that a text cell spells, or else the label itself. `007` is no integer's spelling."""
+    match = _WHOLE_NUMBER.fullmatch(label) if isinstance(label, str) else None
+    return int(match[1]) if match else label
+
+
+def distinct(labels: Sequence[Label]) -> list[Label]:
+    """The classes of a training set, in order."""
+    found = set(labels)
+    if len({isinstance(label, str) for label in found}) > 1:
+        raise LipjaxError("the labels mix strings and integers; use one kind")
+    if len(found) < 2:
+        seen = f"only the class {found.pop()!r}" if found else "no rows"
+        raise LipjaxError(f"the training data has {seen}; a classifier needs at least two classes")
+    return sorted(found)
+
+
+def _loose(label: Label) -> str:
+    return str(typed(str(label).strip())).casefold()
+
+
+@dataclass(frozen=True)
+class Classes:
+    labels: tuple[Label, ...]
+    names: tuple[str, ...]
+    """What the terminal shows. Result files keep the labels."""
+
+    def __post_init__(self) -> None:
+        if len(distinct([as_label(label, "a class") for label in self.labels])) != len(self.labels):
+            raise LipjaxError(f"two classes have the same label: {self.listing()}")
+        if len(self.names) != len(self.labels):
+            raise LipjaxError(f"{len(self.names)} class names were given for the classes {self.listing()}")
+        if len({name for name in self.names if isinstance(name, str) and name}) != len(self.names):
+            raise LipjaxError("each class needs a name of its own")
+
+    @cached_property
+    def _spellings(self) -> tuple[dict[str, int], dict[str, int | None]]:
+        exact = {str(label): index for index, label in enumerate(self.labels)}
+        loose: dict[str, int | None] = {}
+        for spellings in (self.names, self.labels):  # Labels win over names.
+            level: dict[str, int | None] = {}
+            for index, spelling in enumerate(map(_loose, spellings)):
+                level[spelling] = None if spelling in level else index
+            loose |= level
+        return exact, loose
+
+    def index_of(self, label: Label) -> int | None:
+        """The class that a label or a display name stands for. Letter case counts only to tell classes apart."""
+        exact, loose = self._spellings
+        return exact.get(str(label), loose.get(_loose(label)))
+
+    def listing(self) -> str:
+        return ", ".join(map(repr, self.labels[:10])) + (", ..." if len(self.labels) > 10 else "")

@@ -1,0 +1,44 @@
+"""What float32 arithmetic can lose, in any order of summation and on any backend."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+# A whole unit in the last place, not half of one: matrix units may truncate.
+EPSILON = 2.0**-23
+# The smallest normal number. Backends may flush anything below it to zero.
+TINY = 2.0**-126
+# Accelerators approximate a quotient or a square root, so each counts as several roundings.
+DIVISION = 4
+# Below this, float32 products silently become TF32 or bfloat16 on accelerators.
+HIGHEST = jax.lax.Precision.HIGHEST
+
+
+def _relative_error(roundings: Array) -> Array:
+    """At least n e / (1 - 2 n e), with room for the roundings of this function and its caller."""
+    share = (roundings + 4) * EPSILON
+    return jnp.where(share < 1 / 16, share * (1 + 4 * share) * (1 + 8 * EPSILON), jnp.inf)
+
+
+@jax.jit
+def rounding_allowance(magnitude: Float[ArrayLike, "..."], roundings: ArrayLike) -> Float[Array, "..."]:
+    """Bound the error of a float32 sum of products.
+
+    `magnitude` is at least the sum of the terms' absolute values, and no term passes through more than
+    `roundings` operations. A dot product of length n has n. The result is infinite from half a million on.
+
+    >>> bool(rounding_allowance(1.0, 100) < 1.3e-5)
+    True
+    """
+    count = jnp.asarray(roundings, jnp.float32)
+    return jnp.asarray(magnitude) * _relative_error(count) + (count + 4) * (4 * TINY)
+
+
+@jax.jit
+def round_up(value: Float[ArrayLike, "..."], roundings: ArrayLike) -> Float[Array, "..."]:
+    """Bound from above the exact result of a float32 computation on non-negative numbers.
+
+    >>> bool(round_up(jnp.float32(0.7), 1) > 0.7)
+    True
+    """
+    return value + rounding_allowance(value, roundings)

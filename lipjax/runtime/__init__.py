@@ -1,0 +1,1 @@
+"""How kernels are scheduled and cached on the backend at hand."""

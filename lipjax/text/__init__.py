@@ -1,0 +1,1 @@
+"""Text classifiers that are sums over windows of characters, and their certifiers."""

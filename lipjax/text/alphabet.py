@@ -1,0 +1,126 @@
+"""From code points to tokens. Each maps to at most one token, so one edit of a text is at most one of its tokens."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from lipjax.errors import LipjaxError
+
+PAD = 0
+MAX_TOKENS = 2**16
+_SURROGATES = slice(0xD800, 0xE000)
+
+
+class Tokens(NamedTuple):
+    """The tokens of many texts, end to end. Text i is `flat[offsets[i]:offsets[i + 1]]`."""
+
+    flat: np.ndarray
+    offsets: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def padded(self) -> np.ndarray:
+        """One row for each text, filled up with PAD on the right."""
+        lengths = self.lengths
+        rows = np.zeros((len(lengths), lengths.max(initial=1)), np.int32)
+        rows[np.arange(rows.shape[1]) < lengths[:, None]] = self.flat
+        return rows
+
+    def without(self, positions: np.ndarray) -> "Tokens":
+        """The texts after deleting the sorted `positions` of `flat`."""
+        return Tokens(np.delete(self.flat, positions), self.offsets - np.searchsorted(positions, self.offsets))
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+
+
+@cache
+def _lower_case() -> dict[str, str]:
+    """Each code point whose lower case is one other code point. `İ`, which becomes two, is not among them."""
+    pairs = ((upper, upper.lower()) for upper in map(chr, range(sys.maxunicode + 1)))
+    return {upper: lower for upper, lower in pairs if lower != upper and len(lower) == 1}
+
+
+@dataclass(frozen=True)
+class Alphabet:
+    """A closed alphabet.
+
+    `spellings[t - 1]` holds the code points of token t. They are stored with the model, so a new version of
+    Unicode changes no result. Every other code point becomes one last, shared token, or is dropped.
+    """
+
+    spellings: tuple[str, ...]
+    drops_unknown: bool
+
+    def __post_init__(self) -> None:
+        known = "".join(self.spellings)
+        if len(set(known)) != len(known) or not all(self.spellings):
+            raise LipjaxError("each token of an alphabet needs characters of its own")
+        if self.size > MAX_TOKENS or len(known) > 4 * MAX_TOKENS:
+            raise LipjaxError(f"an alphabet can have at most {MAX_TOKENS:,} tokens")
+
+    @classmethod
+    def ignoring_case(cls, characters: Sequence[str], drops_unknown: bool) -> "Alphabet":
+        """The alphabet in which token t is `characters[t - 1]` and all that lowers to it."""
+        spellings = {character: character for character in characters}
+        for upper, lower in _lower_case().items():
+            if lower in spellings and upper not in spellings:
+                spellings[lower] += upper
+        return cls(tuple(spellings.values()), drops_unknown)
+
+    @classmethod
+    def from_texts(cls, texts: Sequence[str], drops_unknown: bool, least_share: float = 0.0) -> "Alphabet":
+        """The lower-cased characters of `texts`, commonest first, without those rarer than `least_share`."""
+        counts = np.zeros(sys.maxunicode + 1, np.int64)
+        for start in range(0, len(texts), 2**14):
+            counts += np.bincount(code_points("".join(texts[start : start + 2**14])), minlength=len(counts))
+        counts[_SURROGATES] = 0
+        for upper, lower in _lower_case().items():
+            counts[ord(lower)] += counts[ord(upper)]
+            counts[ord(upper)] = 0
+        kept = np.flatnonzero(counts > least_share * counts.sum())
+        kept = kept[np.argsort(-counts[kept], kind="stable")][: MAX_TOKENS - 2]
+        return cls.ignoring_case([chr(point) for point in kept], drops_unknown)
+
+    @property
+    def size(self) -> int:
+        """The number of tokens, PAD included."""
+        return len(self.spellings) + (1 if self.drops_unknown else 2)
+
+    @cached_property
+    def _lookup(self) -> np.ndarray:
+        """The token of each code point. The last entry stands for all higher ones."""
+        points = code_points("".join(self.spellings))
+        lookup = np.full(int(points.max(initial=0)) + 2, PAD if self.drops_unknown else self.size - 1, np.uint16)
+        lookup[points] = np.repeat(np.arange(len(self.spellings)) + 1, [len(s) for s in self.spellings])
+        return lookup
+
+    def tokens_of(self, text: str) -> np.ndarray:
+        """One entry for each code point, with PAD for a dropped one."""
+        return self._lookup.take(code_points(text), mode="clip")
+
+    def encode(self, texts: Sequence[str]) -> Tokens:
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        tokens = Tokens(self.tokens_of("".join(texts)), offsets_of(lengths))
+        return tokens.without(np.flatnonzero(tokens.flat == PAD)) if self.drops_unknown else tokens
+
+    def to_json(self) -> dict[str, object]:
+        return {"spellings": list(self.spellings), "drops_unknown": self.drops_unknown}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, list[str] | bool]) -> "Alphabet":
+        spellings, drops_unknown = stored["spellings"], stored["drops_unknown"]
+        if not isinstance(spellings, list) or not isinstance(drops_unknown, bool):
+            raise LipjaxError("the alphabet is malformed")
+        return cls(tuple(spellings), drops_unknown)

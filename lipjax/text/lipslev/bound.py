@@ -1,0 +1,60 @@
+"""The LipsLev certificate of one text: margin - k G - rounding."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from lipjax.lipschitz import edit_constant, round_up, rounding_allowance
+from lipjax.lipschitz.rounding import HIGHEST
+from lipjax.text.alphabet import PAD
+from lipjax.text.lipslev.constants import Constants
+from lipjax.text.lipslev.layers import Layers
+from lipjax.text.network import least_over_rivals
+
+# Pooling a piece, joining pieces in float64, the cast back, and the margin's own subtractions.
+_POOLING_ROUNDINGS = 40
+
+
+class PooledText(NamedTuple):
+    """All that the certificate needs to know of a text."""
+
+    logits: Float[Array, " classes"]
+    pooled: Float[Array, " channels"]
+    present: Bool[Array, " tokens"]
+    length: Int[Array, ""]
+
+
+def sentence_constant(constants: Constants, leader: Array, present: Bool[Array, " tokens"]) -> Array:
+    """G against each rival, for any number of edits of a text that has only the `present` tokens."""
+    taps = jnp.max(constants.swap[leader], axis=-1, where=present.at[PAD].set(True)[None, None], initial=0)
+    return edit_constant(taps, constants.lone[leader])
+
+
+def allowance(
+    layers: Layers, constants: Constants, text: PooledText, k: Array, joins: ArrayLike = 0
+) -> Float[Array, " classes"]:
+    """The rounding error of each margin on the text, plus that on any text within k edits of it.
+
+    `joins` is the number of float32 additions that joined the text's pieces.
+    """
+    pooled, leader = text.pooled, jnp.argmax(text.logits)
+    weigh = partial(jnp.matmul, jnp.abs(layers.head), precision=HIGHEST)
+    n_channels = len(pooled)
+    n_windows = text.length.astype(jnp.float32) + (layers.width - 1) + k
+    deep_error = n_windows * constants.window_error
+    # The edited text's features are at most this text's, whose true values the deep error covers, plus k R peaks.
+    magnitude = round_up(weigh(pooled) + 2 * deep_error + k * layers.width * weigh(constants.peak), n_channels + 8)
+    roundings = jnp.asarray(joins, jnp.float32) + k + (n_channels + _POOLING_ROUNDINGS)
+    per_logit = 2 * (rounding_allowance(magnitude, roundings) + deep_error)
+    return round_up(per_logit[leader] + per_logit, 8)
+
+
+def margin_bound(
+    layers: Layers, constants: Constants, text: PooledText, k: Array, joins: ArrayLike = 0
+) -> Float[Array, ""]:
+    leader = jnp.argmax(text.logits)
+    edits = k * sentence_constant(constants, leader, text.present)
+    loss = round_up(edits + allowance(layers, constants, text, k, joins), 4)
+    return least_over_rivals(text.logits[leader] - text.logits - loss, leader)

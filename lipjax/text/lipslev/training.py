@@ -1,0 +1,64 @@
+"""Train LipsLev against its sound constant, or as published."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array
+
+from lipjax.errors import require_range
+from lipjax.lipschitz import edit_constant
+from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.lipslev.constants import channel_constants
+from lipjax.text.lipslev.layers import Layers, pool_pieces
+from lipjax.text.lipslev.network import require_supported
+from lipjax.text.lipslev.weights import LipsLevWeights
+from lipjax.text.options import TrainOptions
+from lipjax.text.recipe import Corpus, Recipe, warm_cosine
+
+import os, json
+X = json.loads(os.environ.get("X", "{}"))
+_TRAIN_K = 1.5
+_TEMPERATURE = X.get("temp", 0.5)
+
+
+def _logits(layers: Layers, batch: Batch) -> Array:
+    return batch.sum_by_text(pool_pieces(layers, batch.pieces)) @ layers.head.T
+
+
+def _certified_loss(weights: LipsLevWeights, batch: Batch, train_k: float) -> Array:
+    layers = weights.plain_layers()
+    swap, lone = channel_constants(layers)
+    constant = edit_constant(swap.max(axis=-1), lone)
+    n_classes = len(constant)
+    # Measuring margins in edits makes the loss blind to the weights' scale.
+    unit = _TEMPERATURE * constant.sum() / (n_classes * (n_classes - 1))
+    return batch.cross_entropy((_logits(layers, batch) + train_k * constant[batch.targets]) / unit)
+
+
+def _paper_loss(weights: LipsLevWeights, batch: Batch) -> Array:
+    return batch.cross_entropy(_logits(weights.normalised_layers()[0], batch))
+
+
+def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+    paper = options.recipe == "paper"
+    embedding, channels, window = (150, 100, 10) if paper else (64, 128, 3)
+    window, depth = options.window or window, options.depth or 1
+    width = depth * (window - 1) + 1
+    require_supported(width, corpus.n_classes)
+    sizes = [options.embedding or embedding] + [options.channels or channels] * depth
+    p = 2 if options.p is None else options.p
+    weights = LipsLevWeights.random(corpus.n_tokens, sizes, window, corpus.n_classes, p, options.seed)
+
+    duration = Duration(128, epochs=30, most_steps=30_000) if paper else Duration(64, epochs=8, most_steps=8000)
+    batches = TextBatches(corpus.tokens, corpus.targets, width, options, duration)
+    if paper:
+        peak, half = options.learning_rate or 100.0, max(batches.steps // 2, 1)
+        triangle = optax.join_schedules(
+            [optax.linear_schedule(0.0, peak, half), optax.linear_schedule(peak, 0.0, half)], [half]
+        )
+        return Recipe(weights, _paper_loss, optax.sgd(triangle, momentum=0.9), batches, LipsLevWeights.classifier)
+    train_k = _TRAIN_K * corpus.budget_scale if options.train_k is None else options.train_k
+    optimizer = optax.adam(warm_cosine(options.learning_rate or 0.03, batches.steps))
+    return Recipe(weights, partial(_certified_loss, train_k=train_k), optimizer, batches, LipsLevWeights.classifier)

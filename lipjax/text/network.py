@@ -1,0 +1,65 @@
+"""What every text classifier offers. Its logits are a sum, over all windows of tokens, of a window's scores."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from lipjax.text.alphabet import Tokens
+
+MAX_WIDTH = 64
+MAX_CLASSES = 1000
+
+
+class Network(nnx.Module):
+    """A classifier of token sequences. The batch methods take ragged tokens and work on the host."""
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """R, the number of tokens in a window."""
+
+    @property
+    @abc.abstractmethod
+    def n_classes(self) -> int: ...
+
+    @abc.abstractmethod
+    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
+        """The logits of one text, padded on the right."""
+
+    @abc.abstractmethod
+    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
+        """A lower bound on the predicted class's margin within k edits of one text."""
+
+    @abc.abstractmethod
+    def batch_logits(self, tokens: Tokens) -> np.ndarray:
+        """The forward pass that defines the classifier, as [texts, classes]."""
+
+    @abc.abstractmethod
+    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
+
+    @abc.abstractmethod
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Settings for JSON, and arrays."""
+
+    @classmethod
+    @abc.abstractmethod
+    def from_stored(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int) -> Self:
+        """The inverse of `to_stored`. It checks everything that a certificate relies on."""
+
+
+def look_up(table: Array, indices: Array) -> Array:
+    """Rows of a table for indices that are known to be in range. Checking them would double the time."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def least_over_rivals(values: Float[Array, " classes"], leader: Array) -> Float[Array, ""]:
+    """The least value of any class but the leader. NaN gives minus infinity, which proves nothing."""
+    least = jnp.min(jnp.where(jax.nn.one_hot(leader, len(values), dtype=bool), jnp.inf, values))
+    return jnp.where(jnp.isnan(values).any(), -jnp.inf, least)

@@ -1,0 +1,1 @@
+"""Window votes: a classifier whose bound holds for any function of a window."""

@@ -1,0 +1,116 @@
+"""A classifier that adds up the votes of its windows, whatever function casts them."""
+
+import abc
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from lipjax.runtime.schedule import map_rows
+from lipjax.text.alphabet import PAD, Tokens
+from lipjax.text.network import Network, least_over_rivals
+from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
+from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
+
+# Windows in a piece. The largest keeps a piece's sums within 16 bits.
+BUCKETS = (64, 128, 256, 384, 512)
+_OWN_LEADER = -1
+
+
+class WindowVotes(Network):
+    """Each window gives each class between 0 and 1 votes, in steps of 1 / FULL_VOTE."""
+
+    @abc.abstractmethod
+    def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
+        """Integer votes from each window's tokens alone. `taps[j]` holds token j of every window."""
+
+    def votes(self, tokens: Int[Array, "length *texts"]) -> Int[Array, "windows classes *texts"]:
+        """The votes of all whole windows of `tokens`. It enforces what the bound assumes of `cast`."""
+        n_windows = len(tokens) - self.width + 1
+        taps = [tokens[tap : tap + n_windows] for tap in range(self.width)]
+        has_text = reduce(jnp.bitwise_or, taps) != PAD
+        return jnp.where(has_text[:, None], jnp.clip(self.cast(taps), 0, FULL_VOTE), 0).astype(jnp.int16)
+
+    def _all_votes(self, tokens: Array) -> Array:
+        reach = self.width - 1
+        return self.votes(jnp.pad(tokens, (reach, 2 * reach))).astype(jnp.int32)
+
+    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
+        return self._all_votes(tokens).sum(axis=0).astype(jnp.float32) / FULL_VOTE
+
+    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
+        votes = self._all_votes(tokens)
+        totals = votes.sum(axis=0, dtype=jnp.int32)
+        leader = jnp.argmax(totals)
+        removable = removable_support(support(votes, leader), self.width, max_k)
+        budget = jnp.asarray(k).astype(jnp.int32)
+        covered = jnp.minimum(budget, max_k)
+        kept = totals[leader] - totals - jnp.where(covered > 0, removable[covered - 1], 0)
+        # Past max_k, each further run holds at most what the best one does.
+        further = (budget - covered).astype(jnp.float32) * removable[0].astype(jnp.float32)
+        loss = further + budget.astype(jnp.float32) * (self.width * FULL_VOTE)
+        # Integers below 2^24 are exact in float32. Only larger ones pay for rounding.
+        size = jnp.abs(kept.astype(jnp.float32)) + loss
+        bound = kept.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)
+        return least_over_rivals(bound, leader) / FULL_VOTE
+
+    def batch_logits(self, tokens: Tokens) -> np.ndarray:
+        pieces, reader = self._cut(tokens)
+        totals, _ = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, 0)
+        return pieces.sum_by_text(totals, np.int64) / FULL_VOTE
+
+    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        pieces, reader = self._cut(tokens)
+        budgets = min(max_k, -(-BUCKETS[-1] // self.width))
+        piece_totals, removable = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
+        totals = pieces.sum_by_text(piece_totals, np.int64)
+        leader = totals.argmax(axis=1)
+        # A piece of a long text that leans to another class measured the wrong support.
+        misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
+        _, removable[misled] = self._tally(pieces, reader, misled, leader[pieces.text[misled]], budgets)
+
+        lead = (totals.max(axis=1, keepdims=True) - totals).astype(np.float64)
+        lead[np.arange(len(lead)), leader] = np.inf
+        joined = join_pieces(removable, pieces.offsets, max_k)
+        kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
+        return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
+
+    def _cut(self, tokens: Tokens) -> tuple[Pieces, PieceReader]:
+        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, BUCKETS[-1])
+        return pieces, PieceReader(tokens, BUCKETS[-1] + 2 * self.width)
+
+    def _tally(
+        self, pieces: Pieces, reader: PieceReader, chosen: np.ndarray, leader: np.ndarray | int, budgets: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Vote totals and removable support of the chosen pieces, each in the smallest bucket that fits."""
+        totals = np.empty((len(chosen), self.n_classes), np.int16)
+        removable = np.empty((len(chosen), budgets, self.n_classes), np.int16)
+        leaders = np.broadcast_to(leader, chosen.shape).astype(np.int32)
+        bucket_of = np.searchsorted(BUCKETS[:-1], (pieces.text_end - pieces.start)[chosen])
+        for bucket in np.unique(bucket_of):
+            rows = np.flatnonzero(bucket_of == bucket)
+            windows = BUCKETS[bucket]
+            totals[rows], removable[rows] = map_rows(
+                _tally_pieces,
+                self,
+                reader.read(pieces, windows + 2 * (self.width - 1), chosen[rows]),
+                leaders[rows],
+                row_values=max(windows, budgets * self.width) * self.n_classes,
+                budgets=budgets,
+            )
+        return totals, removable
+
+
+def _tally_pieces(network: WindowVotes, tokens: Array, leader: Array, budgets: int) -> tuple[Array, Array]:
+    with jax.named_scope("votes"):
+        votes = network.votes(tokens.T)
+        # The last width - 1 windows belong to the next piece. They are here to complete runs.
+        totals = votes[: len(votes) - network.width + 1].sum(axis=0, dtype=jnp.int16)
+    if budgets == 0:
+        return totals.T, jnp.zeros((len(tokens), 0, network.n_classes), jnp.int16)
+    with jax.named_scope("one_pass_bound"):
+        leader = jnp.where(leader == _OWN_LEADER, jnp.argmax(totals, axis=0).astype(leader.dtype), leader)
+        removable = removable_support(support(votes, leader), network.width, budgets)
+    return totals.T, jnp.moveaxis(removable, -1, 0)

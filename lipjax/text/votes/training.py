@@ -1,0 +1,69 @@
+"""Train the n-gram table with soft votes, then round it to 8 bits."""
+
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array
+
+from lipjax.text.alphabet import PAD
+from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.network import look_up
+from lipjax.text.options import TrainOptions
+from lipjax.text.recipe import Corpus, Recipe, warm_cosine
+from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
+
+import os, json
+X = json.loads(os.environ.get("X", "{}"))
+_WINDOW = 5
+_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
+_LEARNING_RATE = 0.2
+_WEIGHT_DECAY = X.get("wd", 0.003)
+_TRAIN_K = 3.0
+# Each term of the loss: its budget as a multiple of train_k, its temperature and its weight.
+_TERMS = X.get("terms", ((0.0, 6.0, 1.0), (1.0, 6.0, 1.0), (8 / 3, 6.0, 1.0)))
+_MOST_SCORES = 2**X.get("bits", 21)
+
+
+class SoftVotes(nnx.Module):
+    def __init__(self, n_rows: int, n_classes: int, width: int) -> None:
+        self.width = width
+        self.table = nnx.Param(jnp.zeros((n_rows, n_classes), jnp.float32))
+
+    def __call__(self, pieces: Array) -> Array:
+        """The sum of each piece's votes."""
+        n_windows = pieces.shape[1] - self.width + 1
+        taps = [pieces[:, tap : tap + n_windows] for tap in range(self.width)]
+        scores = look_up(self.table[...], jnp.stack(ngram_rows(taps, self.table.shape[0]))).sum(axis=0)
+        has_text = reduce(jnp.bitwise_or, taps) != PAD
+        return jnp.where(has_text[..., None], jax.nn.sigmoid(scores), 0).sum(axis=1)
+
+    def classifier(self) -> NgramVotes:
+        # Twice the sigmoid's slope: firmer votes certify more.
+        table = np.clip(np.rint(np.asarray(self.table[...]) * (FULL_VOTE / 2)), -127, 127)
+        return NgramVotes(table.astype(np.int8), self.width)
+
+
+def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+    width = options.window or _WINDOW
+    batches = TextBatches(corpus.tokens, corpus.targets, width, options, _DURATION)
+    train_k = _TRAIN_K * corpus.budget_scale if options.train_k is None else options.train_k
+    n_rows = min(_MOST_SCORES // min(corpus.n_classes, 4), 8 * _MOST_SCORES // corpus.n_classes)
+    n_rows = min(n_rows, max(8 * len(corpus.tokens.flat), 1024))
+
+    def loss(module: SoftVotes, batch: Batch) -> Array:
+        logits = batch.sum_by_text(module(batch.pieces))
+        per_edit = 2 * width * jax.nn.one_hot(batch.targets, corpus.n_classes, dtype=jnp.float32)
+        terms = [
+            weight * batch.cross_entropy((logits - share * train_k * per_edit) / temperature)
+            for share, temperature, weight in _TERMS
+        ]
+        return jnp.stack(terms).sum()
+
+    rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
+    module = SoftVotes(1 << (n_rows.bit_length() - 1), corpus.n_classes, width)
+    return Recipe(module, loss, optax.adamw(rate, b1=X.get("b1", .9), b2=X.get("b2", .999), weight_decay=_WEIGHT_DECAY), batches, SoftVotes.classifier)

@@ -1,0 +1,47 @@
+"""Orbax checkpoints from which an interrupted run resumes."""
+
+import contextlib
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import orbax.checkpoint as ocp
+
+from lipjax.errors import LipjaxError
+
+
+class Checkpoints:
+    """The latest state of one run. A run has its own sub-folder, so it never resumes from another's state."""
+
+    def __init__(self, folder: Path, fingerprint: str, every_seconds: float) -> None:
+        self._folder = folder.absolute() / f"run-{fingerprint}"
+        self._every_seconds = every_seconds
+        self._last_saved = time.monotonic()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
+        self._manager = ocp.CheckpointManager(self._folder, options=options)
+
+    def restore(self, state: list[Any]) -> tuple[int, list[Any]]:
+        """The number of finished steps and the state after them, or 0 and `state` itself."""
+        step = self._manager.latest_step()
+        if step is None:
+            return 0, state
+        try:
+            return step, self._manager.restore(step, args=ocp.args.StandardRestore(state))
+        except Exception as error:  # Orbax and TensorStore share no base class.
+            raise LipjaxError(f"{self._folder}: the checkpoint is damaged; delete it to start again") from error
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last_saved >= self._every_seconds
+
+    def save(self, step: int, state: list[Any]) -> None:
+        self._manager.save(step, args=ocp.args.StandardSave(state))
+        self._last_saved = time.monotonic()
+
+    def discard(self) -> None:
+        self._manager.close()
+        shutil.rmtree(self._folder)
+        with contextlib.suppress(OSError):  # Other runs may still keep theirs there.
+            self._folder.parent.rmdir()
