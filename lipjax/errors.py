@@ -1,11 +1,15 @@
 """The one exception that a user's mistake raises."""
 
+from numbers import Integral
+
 
 class LipjaxError(ValueError):
     """Bad input. The message is one line that names the cause and, where there is one, the mend."""
 
 
 def require_range(name: str, value: float, least: float, most: float) -> None:
-    """Refuse an option outside its stated limits. NaN is outside any limits."""
+    """Refuse an option outside its stated limits, and a fraction where both limits are integers."""
+    if isinstance(least, int) and isinstance(most, int) and not isinstance(value, Integral):
+        raise LipjaxError(f"{name} must be a whole number, not {value!r}")
     if not least <= value <= most:
         raise LipjaxError(f"{name} must be between {least:,} and {most:,}, not {value}")

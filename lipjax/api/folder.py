@@ -68,7 +68,12 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 def _write_into(path: Path, description: Mapping[str, Any], weights: bytes) -> None:
     weights_digest = _digest(weights)
-    whole = {"format": FORMAT, "format_version": FORMAT_VERSION, **description, "weights_sha256": weights_digest}
+    whole = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        **description,
+        "weights_sha256": weights_digest,
+    }
     whole["digest"] = _description_digest(whole)
     with replacing(path / _weights_name(weights_digest)) as file:
         file.write(weights)

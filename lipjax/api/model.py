@@ -26,7 +26,11 @@ class TextModel(nnx.Module):
     """A network with its alphabet and classes. It is a pytree, so it passes through `jit`, `vmap` and `grad`."""
 
     def __init__(
-        self, network: Network, alphabet: Alphabet, classes: Classes, provenance: Mapping[str, Any] | None = None
+        self,
+        network: Network,
+        alphabet: Alphabet,
+        classes: Classes,
+        provenance: Mapping[str, Any] | None = None,
     ) -> None:
         if len(classes.labels) != network.n_classes:
             raise LipjaxError(f"the network has {network.n_classes} classes, but {len(classes.labels)} are named")

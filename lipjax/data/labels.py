@@ -19,7 +19,7 @@ def as_label(value: object, where: str) -> Label:
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    if isinstance(value, int) and abs(value) < 2**63 or isinstance(value, str) and value.strip():
+    if (isinstance(value, int) and abs(value) < 2**63) or (isinstance(value, str) and value.strip()):
         return value
     if value is None or isinstance(value, str) or value != value:
         raise LipjaxError(f"{where} has no label; fill it in or remove the row")

@@ -85,9 +85,7 @@ def _gram_iteration(matrix: Array, steps: int) -> tuple[Array, tuple[Array, Arra
 
 
 @partial(jax.jit, static_argnames=("p", "squarings"))
-def operator_norm(
-    matrix: Float[Array, "outputs inputs"], p: float | int, squarings: int = 6
-) -> Float[Array, ""]:
+def operator_norm(matrix: Float[Array, "outputs inputs"], p: float | int, squarings: int = 6) -> Float[Array, ""]:
     """Estimate max ||Ax||_p / ||x||_p, for training. It may lie below the norm, so it proves nothing.
 
     For p = 2 it equals 2^(squarings - 1) steps of power iteration, and its gradient is one outer product.

@@ -15,7 +15,8 @@ class Tally:
         self._radii = np.zeros(max_k + 1, np.int64)
         self._correct_radii = np.zeros((n_classes, max_k + 1), np.int64)
 
-    def add(self, prediction: np.ndarray, radius: np.ndarray, targets: np.ndarray | None) -> None:
+    def add(self, prediction: np.ndarray, radius: np.ndarray | None, targets: np.ndarray | None) -> None:
+        radius = np.zeros_like(prediction) if radius is None else radius
         self.rows += len(prediction)
         self._radii += np.bincount(radius, minlength=len(self._radii))
         if targets is not None:

@@ -28,7 +28,7 @@ def _cores() -> int:
 
 
 # A CPU wants blocks that stay in cache, an accelerator one large block.
-CPU = Schedule(block_values=2**17, blocks_per_call=64, slice_characters=2**20, threads=_cores())
+CPU = Schedule(block_values=2**17, blocks_per_call=32, slice_characters=2**20, threads=_cores())
 ACCELERATOR = Schedule(block_values=2**26, blocks_per_call=1, slice_characters=2**24, threads=min(_cores(), 4))
 
 
@@ -57,7 +57,9 @@ def _run_blocks(
     def step(index: jax.Array, outputs: Any) -> Any:
         start = index * block
         return jax.tree.map(
-            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0), outputs, run(start)
+            lambda whole, part: jax.lax.dynamic_update_slice_in_dim(whole, part, start, 0),
+            outputs,
+            run(start),
         )
 
     shapes = jax.eval_shape(run, n_blocks)
@@ -74,9 +76,7 @@ def _filled(rows: np.ndarray, capacity: int) -> np.ndarray:
     return filled
 
 
-def map_rows(
-    kernel: Callable[..., Any], shared: Any, *rows: np.ndarray, row_values: int, **options: Hashable
-) -> Any:
+def map_rows(kernel: Callable[..., Any], shared: Any, *rows: np.ndarray, row_values: int, **options: Hashable) -> Any:
     """Return `kernel(shared, *rows, **options)` as NumPy arrays, computed block by block.
 
     The kernel treats rows independently and accepts rows of zeros. `row_values` is about how many values one

@@ -47,9 +47,7 @@ class Batch(NamedTuple):
 class TextBatches:
     """Shuffled passes over the texts, with about `batch_size` texts in a step."""
 
-    def __init__(
-        self, tokens: Tokens, targets: np.ndarray, width: int, options: TrainOptions, usual: Duration
-    ) -> None:
+    def __init__(self, tokens: Tokens, targets: np.ndarray, width: int, options: TrainOptions, usual: Duration) -> None:
         seed, batch_size = options.seed, options.batch_size or usual.batch_size
         self._tokens, self._targets, self._width, self._seed = tokens, targets, width, seed
         self._lengths = np.minimum(tokens.lengths, LONGEST_STRETCH)
@@ -80,7 +78,7 @@ class TextBatches:
         plan = plan_pieces(starts, starts + self._lengths[rows], self._width, PIECE_WINDOWS)
 
         def filled(values: np.ndarray, dtype: type, spare: int = 0) -> Array:
-            whole = np.full((self._capacity, *values.shape[1:]), spare, dtype)
+            whole: np.ndarray = np.full((self._capacity, *values.shape[1:]), spare, dtype)
             whole[: len(values)] = values
             return jax.device_put(whole)
 

@@ -54,11 +54,6 @@ class Network(nnx.Module):
         """The inverse of `to_stored`. It checks everything that a certificate relies on."""
 
 
-def look_up(table: Array, indices: Array) -> Array:
-    """Rows of a table for indices that are known to be in range. Checking them would double the time."""
-    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def least_over_rivals(values: Float[Array, " classes"], leader: Array) -> Float[Array, ""]:
     """The least value of any class but the leader. NaN gives minus infinity, which proves nothing."""
     least = jnp.min(jnp.where(jax.nn.one_hot(leader, len(values), dtype=bool), jnp.inf, values))

@@ -10,7 +10,7 @@ _LIMITS = {
     "batch_size": (1, 65_536),
     "learning_rate": (1e-9, 10_000),
     "validation": (0, 0.5),
-    "train_k": (0, 1000),
+    "train_k": (0.0, 1000),
     "window": (1, 64),
     "depth": (1, 16),
     "channels": (1, 4096),

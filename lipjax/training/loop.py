@@ -38,13 +38,13 @@ def fit(
     progress: bool = False,
 ) -> Module:
     """Return the trained module. The arrays of the one passed in are used up."""
-    graph, params, fixed = nnx.split(module, nnx.Param, ...)
+    graph, params, *fixed = nnx.split(module, nnx.Param, ...)
     state, structure = jax.tree.flatten((params, optimizer.init(params)))
 
     @partial(jax.jit, donate_argnums=0)
     def advance(state: list[jax.Array], batch: Any) -> tuple[list[jax.Array], jax.Array]:
         params, moments = jax.tree.unflatten(structure, state)
-        value, gradient = jax.value_and_grad(lambda p: loss(nnx.merge(graph, p, fixed), batch))(params)
+        value, gradient = jax.value_and_grad(lambda p: loss(nnx.merge(graph, p, *fixed), batch))(params)
         updates, moments = optimizer.update(gradient, moments, params)
         return jax.tree.leaves((optax.apply_updates(params, updates), moments)), value
 
@@ -62,4 +62,4 @@ def fit(
             bar.update(task, completed=step, loss=f"loss {float(value):.3f}")
             if checkpoints and checkpoints.is_due():
                 checkpoints.save(step, state)
-    return nnx.merge(graph, jax.tree.unflatten(structure, state)[0], fixed)
+    return nnx.merge(graph, jax.tree.unflatten(structure, state)[0], *fixed)

@@ -67,9 +67,7 @@ def channel_constants(layers: Layers) -> tuple[Array, Array]:
     fall = rise.swapaxes(1, 2)
     low, high = _newcomers(layers)
     weigh = partial(jnp.einsum, "jyco,tabo->jtycab", precision=HIGHEST)
-    drop = weigh(rise, relu(tables[:, :, None] - low[:, None])) + weigh(
-        fall, relu(high[:, None] - tables[:, :, None])
-    )
+    drop = weigh(rise, relu(tables[:, :, None] - low[:, None])) + weigh(fall, relu(high[:, None] - tables[:, :, None]))
     swap = jnp.moveaxis(_spread_over_window(drop).max(axis=-1), 0, 2)
     gain = jnp.einsum("jyco,tao->jtyca", rise, relu(tables), precision=HIGHEST)
     removed = _spread_over_window(gain).max(axis=-1).sum(axis=0)

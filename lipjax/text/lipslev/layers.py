@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lipjax.lipschitz.rounding import HIGHEST
+from lipjax.runtime.primitives import look_up, pairwise_sum
 from lipjax.text.alphabet import PAD
-from lipjax.text.network import look_up
 
 PIECE_WINDOWS = 32
 _NEGLIGIBLE = 2.0**-60
@@ -66,18 +66,6 @@ def later_layers(kernels: Array, first: Array) -> Array:
 def features(layers: Layers, tokens: Int[Array, "*batch length"]) -> Float[Array, "*batch windows channels"]:
     """The last layer at every whole window of `tokens`."""
     return later_layers(layers.kernels, first_layer(layers.tables, tokens))
-
-
-def pairwise_sum(values: Array, axis: int) -> Array:
-    """Sum in a fixed order, which a reduction does not promise. On CPU it is also several times faster."""
-    while (size := values.shape[axis]) > 1:
-        half = size // 2
-        folded = jax.lax.slice_in_dim(values, 0, half, axis=axis) + jax.lax.slice_in_dim(
-            values, half, 2 * half, axis=axis
-        )
-        odd_one = jax.lax.slice_in_dim(values, 2 * half, size, axis=axis)
-        values = jnp.concatenate([folded, odd_one], axis=axis) if size % 2 else folded
-    return jnp.squeeze(values, axis)
 
 
 def pool_pieces(layers: Layers, pieces: Int[Array, "pieces length"]) -> Float[Array, "pieces channels"]:

@@ -1,30 +1,28 @@
 """Train LipsLev against its sound constant, or as published."""
 
+import json
+import os
 from functools import partial
 
-import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from lipjax.errors import require_range
 from lipjax.lipschitz import edit_constant
 from lipjax.text.batches import Batch, Duration, TextBatches
 from lipjax.text.lipslev.constants import channel_constants
-from lipjax.text.lipslev.layers import Layers, pool_pieces
+from lipjax.text.lipslev.layers import Layers, features
 from lipjax.text.lipslev.network import require_supported
 from lipjax.text.lipslev.weights import LipsLevWeights
 from lipjax.text.options import TrainOptions
 from lipjax.text.recipe import Corpus, Recipe, warm_cosine
 
-import os, json
 X = json.loads(os.environ.get("X", "{}"))
 _TRAIN_K = 1.5
 _TEMPERATURE = X.get("temp", 0.5)
 
 
 def _logits(layers: Layers, batch: Batch) -> Array:
-    return batch.sum_by_text(pool_pieces(layers, batch.pieces)) @ layers.head.T
+    return batch.sum_by_text(features(layers, batch.pieces).sum(axis=1)) @ layers.head.T
 
 
 def _certified_loss(weights: LipsLevWeights, batch: Batch, train_k: float) -> Array:

@@ -66,4 +66,8 @@ class LipsLevWeights(nnx.Module):
         return self._fold(self._all_rows() / diameter, kernels, head), spreads / diameter
 
     def classifier(self) -> LipsLev:
-        return LipsLev(*jax.jit(partial(LipsLevWeights.normalised_layers, squarings=20))(self), self.p)
+        layers, spreads = _precise_layers(self)
+        return LipsLev(layers, spreads, self.p)
+
+
+_precise_layers = jax.jit(partial(LipsLevWeights.normalised_layers, squarings=20))

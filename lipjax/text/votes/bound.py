@@ -4,10 +4,13 @@ Within k edits, margin' >= margin - D_k - k R FULL_VOTE, where D_k is the most s
 hold. Functions take one text; any trailing axes are further texts, which is the layout that vectorises.
 """
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
+
+from lipjax.runtime.primitives import pairwise_sum
 
 FULL_VOTE = 32
 
@@ -15,7 +18,7 @@ FULL_VOTE = 32
 def support(votes: Int[Array, "windows classes *texts"], leader: Int[Array, " *texts"]) -> Array:
     """Each window's lead for the leader over each class, or zero where it has none."""
     is_leader = jax.lax.broadcasted_iota(leader.dtype, votes.shape[1:], 0) == leader[None]
-    leader_votes = jnp.max(jnp.where(is_leader[None], votes, 0), axis=1, keepdims=True)
+    leader_votes = pairwise_sum(votes * is_leader[None].astype(votes.dtype), axis=1)[:, None]
     return jnp.maximum(leader_votes - votes, 0)
 
 
@@ -24,8 +27,8 @@ def removable_support(
 ) -> Int[Array, "max_k classes *texts"]:
     """D_1 to D_max_k. Runs start anywhere but in the last width - 1 windows, which only complete them."""
     starts = len(support) - width + 1
+    chex.assert_is_divisible(starts, width)
     runs = sum((support[tap : tap + starts] for tap in range(1, width)), support[:starts])
-    runs = jnp.pad(runs, [(0, -starts % width)] + [(0, 0)] * (runs.ndim - 1))
     none = jnp.zeros((max_k, *runs.shape[1:]), runs.dtype)
 
     def advance(earlier: list[Array], block: Array) -> tuple[list[Array], None]:

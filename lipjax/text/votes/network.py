@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.runtime.schedule import map_rows
-from lipjax.text.alphabet import PAD, Tokens
+from lipjax.text.alphabet import Tokens
 from lipjax.text.network import Network, least_over_rivals
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
 
-# Windows in a piece. The largest keeps a piece's sums within 16 bits.
-BUCKETS = (64, 128, 256, 384, 512)
+# Windows in a piece, before rounding up to whole runs. The largest keeps a piece's sums within 16 bits.
+_BUCKETS = (64, 160, 256, 320, 512)
 _OWN_LEADER = -1
 
 
@@ -30,12 +31,13 @@ class WindowVotes(Network):
         """The votes of all whole windows of `tokens`. It enforces what the bound assumes of `cast`."""
         n_windows = len(tokens) - self.width + 1
         taps = [tokens[tap : tap + n_windows] for tap in range(self.width)]
-        has_text = reduce(jnp.bitwise_or, taps) != PAD
-        return jnp.where(has_text[:, None], jnp.clip(self.cast(taps), 0, FULL_VOTE), 0).astype(jnp.int16)
+        # A window of only PAD, which is 0, casts no vote. A mask in place of this ceiling would not vectorise.
+        ceiling = FULL_VOTE * jnp.minimum(reduce(jnp.maximum, taps), 1).astype(jnp.int32)
+        return jnp.minimum(jnp.maximum(self.cast(taps), 0), ceiling[:, None]).astype(jnp.int16)
 
     def _all_votes(self, tokens: Array) -> Array:
         reach = self.width - 1
-        return self.votes(jnp.pad(tokens, (reach, 2 * reach))).astype(jnp.int32)
+        return self.votes(jnp.pad(tokens, (reach, 2 * reach + -(len(tokens) + reach) % self.width))).astype(jnp.int32)
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         return self._all_votes(tokens).sum(axis=0).astype(jnp.float32) / FULL_VOTE
@@ -63,7 +65,7 @@ class WindowVotes(Network):
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         pieces, reader = self._cut(tokens)
-        budgets = min(max_k, -(-BUCKETS[-1] // self.width))
+        budgets = min(max_k, self._buckets[-1] // self.width)
         piece_totals, removable = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
         totals = pieces.sum_by_text(piece_totals, np.int64)
         leader = totals.argmax(axis=1)
@@ -77,9 +79,13 @@ class WindowVotes(Network):
         kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
         return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
 
+    @property
+    def _buckets(self) -> list[int]:
+        return [size + -size % self.width for size in _BUCKETS]
+
     def _cut(self, tokens: Tokens) -> tuple[Pieces, PieceReader]:
-        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, BUCKETS[-1])
-        return pieces, PieceReader(tokens, BUCKETS[-1] + 2 * self.width)
+        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, self._buckets[-1])
+        return pieces, PieceReader(tokens, self._buckets[-1] + 2 * self.width)
 
     def _tally(
         self, pieces: Pieces, reader: PieceReader, chosen: np.ndarray, leader: np.ndarray | int, budgets: int
@@ -88,10 +94,10 @@ class WindowVotes(Network):
         totals = np.empty((len(chosen), self.n_classes), np.int16)
         removable = np.empty((len(chosen), budgets, self.n_classes), np.int16)
         leaders = np.broadcast_to(leader, chosen.shape).astype(np.int32)
-        bucket_of = np.searchsorted(BUCKETS[:-1], (pieces.text_end - pieces.start)[chosen])
+        bucket_of = np.searchsorted(self._buckets[:-1], (pieces.text_end - pieces.start)[chosen])
         for bucket in np.unique(bucket_of):
             rows = np.flatnonzero(bucket_of == bucket)
-            windows = BUCKETS[bucket]
+            windows = self._buckets[bucket]
             totals[rows], removable[rows] = map_rows(
                 _tally_pieces,
                 self,
@@ -105,12 +111,12 @@ class WindowVotes(Network):
 
 def _tally_pieces(network: WindowVotes, tokens: Array, leader: Array, budgets: int) -> tuple[Array, Array]:
     with jax.named_scope("votes"):
-        votes = network.votes(tokens.T)
+        votes = stored(network.votes(stored(tokens.T)))
         # The last width - 1 windows belong to the next piece. They are here to complete runs.
-        totals = votes[: len(votes) - network.width + 1].sum(axis=0, dtype=jnp.int16)
+        totals = pairwise_sum(votes[: len(votes) - network.width + 1], axis=0)
     if budgets == 0:
         return totals.T, jnp.zeros((len(tokens), 0, network.n_classes), jnp.int16)
     with jax.named_scope("one_pass_bound"):
         leader = jnp.where(leader == _OWN_LEADER, jnp.argmax(totals, axis=0).astype(leader.dtype), leader)
-        removable = removable_support(support(votes, leader), network.width, budgets)
+        removable = removable_support(stored(support(votes, stored(leader))), network.width, budgets)
     return totals.T, jnp.moveaxis(removable, -1, 0)

@@ -9,7 +9,8 @@ from flax import nnx
 from jaxtyping import Array, Int
 
 from lipjax.errors import LipjaxError, require_range
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH, look_up
+from lipjax.runtime.primitives import look_up
+from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.network import WindowVotes
 

@@ -1,5 +1,7 @@
 """Train the n-gram table with soft votes, then round it to 8 bits."""
 
+import json
+import os
 from functools import reduce
 
 import jax
@@ -9,15 +11,14 @@ import optax
 from flax import nnx
 from jaxtyping import Array
 
+from lipjax.runtime.primitives import look_up
 from lipjax.text.alphabet import PAD
 from lipjax.text.batches import Batch, Duration, TextBatches
-from lipjax.text.network import look_up
 from lipjax.text.options import TrainOptions
 from lipjax.text.recipe import Corpus, Recipe, warm_cosine
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
 
-import os, json
 X = json.loads(os.environ.get("X", "{}"))
 _WINDOW = 5
 _DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
@@ -26,7 +27,7 @@ _WEIGHT_DECAY = X.get("wd", 0.003)
 _TRAIN_K = 3.0
 # Each term of the loss: its budget as a multiple of train_k, its temperature and its weight.
 _TERMS = X.get("terms", ((0.0, 6.0, 1.0), (1.0, 6.0, 1.0), (8 / 3, 6.0, 1.0)))
-_MOST_SCORES = 2**X.get("bits", 21)
+_MOST_SCORES = 2 ** X.get("bits", 21)
 
 
 class SoftVotes(nnx.Module):
@@ -66,4 +67,10 @@ def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
 
     rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
     module = SoftVotes(1 << (n_rows.bit_length() - 1), corpus.n_classes, width)
-    return Recipe(module, loss, optax.adamw(rate, b1=X.get("b1", .9), b2=X.get("b2", .999), weight_decay=_WEIGHT_DECAY), batches, SoftVotes.classifier)
+    return Recipe(
+        module,
+        loss,
+        optax.adamw(rate, b1=X.get("b1", 0.9), b2=X.get("b2", 0.999), weight_decay=_WEIGHT_DECAY),
+        batches,
+        SoftVotes.classifier,
+    )

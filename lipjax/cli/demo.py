@@ -1,0 +1,26 @@
+"""The bundled models on a few invented news items."""
+
+from lipjax.cli.classify import certify
+from lipjax.cli.terminal import console
+
+SENTENCES = [
+    "Ceasefire talks resume in the capital as the prime minister and rebel leaders meet United Nations envoys, "
+    "officials said on Sunday, a day after troops killed nine militants near the border.",
+    "The champions rallied in the second half to win the league title, as their striker scored twice and the "
+    "coach praised his team for the best game of the season.",
+    "Oil prices rose and stocks fell on Tuesday after the largest retailer cut its quarterly profit forecast, "
+    "leaving investors worried about sales, interest rates and the economy.",
+    "Researchers have released open-source software that lets computer users search the web and download "
+    "music over wireless networks, and a new version will fix security flaws.",
+    "Club signs a television deal.",
+]
+
+
+def demo() -> None:
+    """Certify a few sentences with both bundled models. It needs no network."""
+    for name, kind in (("news", "window votes"), ("news-lipslev", "LipsLev")):
+        console().print(f"{name} ({kind})", style="bold")
+        certify(name, text=SENTENCES)
+        console().print()
+    console().print("No text within `radius` character edits gets another prediction. Radius 0 claims nothing.")
+    console().print('Try your own: lipjax certify news --text "..."')

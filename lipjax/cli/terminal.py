@@ -1,0 +1,21 @@
+"""Print users' text as text: no markup, and no control character that a terminal would obey."""
+
+import sys
+
+from rich.console import Console
+
+
+def plain(text: object) -> str:
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def note(message: str) -> None:
+    print(plain(message), file=sys.stderr)
+
+
+def complain(message: str) -> None:
+    note(f"lipjax: error: {message}")

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+import lipjax
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("LIPJAX_TEST_DATA"):
+        pytest.skip("LIPJAX_TEST_DATA is not set")
+    return Path(os.environ["LIPJAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def ag_test(shared):
+    import pyarrow.parquet as pq
+
+    return pq.read_table(shared / "data/ag_news/test.parquet").to_pydict()
+
+
+@pytest.fixture(scope="session")
+def authors_model(shared):
+    folder = shared / "reference/authors_ag_news"
+    return lipjax.import_weights(folder / "weights.npz", folder / "alphabet.json", p=2)
+
+
+@pytest.fixture(scope="session")
+def authors_expected(shared):
+    from pyarrow import csv
+
+    table = csv.read_csv(shared / "reference/authors_ag_news/expected.csv")
+    return {name: table[name].to_numpy() for name in table.schema.names}
+
+
+@pytest.fixture(scope="session", params=["news", "news-lipslev"])
+def bundled(request):
+    return lipjax.load(request.param)

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import lipjax
+from lipjax.text.batches import TextBatches
+from lipjax.training.split import split_validation
+from tests import zoo
+
+TEXTS, LABELS = zoo.topics(np.random.default_rng(0), 300)
+NEW_TEXTS, NEW_LABELS = zoo.topics(np.random.default_rng(1), 90)
+SMALL = {"arch": "lipslev", "channels": 16, "embedding": 8, "epochs": 20}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, SMALL, SMALL | {"depth": 2, "p": np.inf}, SMALL | {"recipe": "paper", "p": 1, "window": 3, "epochs": 60}],
+    ids=["votes", "lipslev", "deep", "paper"],
+)
+def test_each_recipe_learns_something_certifiable(options):
+    model = lipjax.train(TEXTS, LABELS, **options)
+    result = lipjax.certify(model, NEW_TEXTS)
+    correct = np.array(model.classes)[result.prediction] == NEW_LABELS
+    assert correct.mean() > 0.9
+    assert (correct & (result.radius >= 1)).mean() > 0.3
+    assert model.provenance["validation"]["rows"] + model.provenance["rows"] == len(TEXTS)
+
+
+@pytest.mark.parametrize("options", [{"epochs": 12, "batch_size": 64}, SMALL], ids=["votes", "lipslev"])
+def test_an_interrupted_run_resumes_to_the_same_model(options, tmp_path, monkeypatch):
+    expected = lipjax.train(TEXTS, LABELS, seed=3, **options).logits(NEW_TEXTS)
+    starting_at, starts = TextBatches.starting_at, []
+
+    def dying_once(self, step):
+        starts.append(step)
+        for count, batch in enumerate(starting_at(self, step)):
+            if count == 40 and len(starts) == 1:
+                raise KeyboardInterrupt
+            yield batch
+
+    monkeypatch.setattr(TextBatches, "starting_at", dying_once)
+    saving = {"out": tmp_path / "model", "checkpoint_seconds": 0, **options}
+    with pytest.raises(KeyboardInterrupt):
+        lipjax.train(TEXTS, LABELS, seed=3, **saving)
+    other_seed = lipjax.train(TEXTS, LABELS, seed=4, **saving)
+    lipjax.train(TEXTS, LABELS, seed=3, **saving)
+
+    assert starts == [0, 0, 32]
+    np.testing.assert_array_equal(lipjax.load(tmp_path / "model").logits(NEW_TEXTS), expected)
+    assert (other_seed.logits(NEW_TEXTS) != expected).any()
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_labels_keep_their_spelling_and_names_are_only_shown():
+    model = lipjax.train(["aaaa", "bbbb", "", "b" * 5000], np.array([10, -2, 10, -2]), class_names={10: "A"}, epochs=20)
+    assert (model.classes, model.class_names) == ([-2, 10], ["-2", "A"])
+    assert model.predict(["aaaa", "bbbb"]).tolist() == [1, 0]
+
+
+def test_the_validation_split_is_stratified_and_spares_rare_classes():
+    targets = np.array([0] * 900 + [1] * 100 + [2])
+    kept, held_out = split_validation(targets, 0.1, seed=0)
+    assert np.bincount(targets[held_out]).tolist() == [90, 10]
+    assert sorted([*kept, *held_out]) == list(range(1001))
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "options", "message"),
+    [
+        (["a", "b"], [1, 1], {}, "only the class 1"),
+        ([], [], {}, "no rows"),
+        (["a"], [0, 1], {}, "1 texts but 2 labels"),
+        (["a", "b"], [0, "x"], {}, "mix strings and integers"),
+        (["a", "b"], [0, np.nan], {}, r"labels\[1\] has no label"),
+        (["a", "b"], [0, 0.5], {}, "strings or integers"),
+        (["", ""], [0, 1], {}, "every training text is empty"),
+        (["a", "b"], [0, 1], {"arch": "bert"}, "unknown architecture"),
+        (["a", "b"], [0, 1], {"depth": 2}, "only to the lipslev"),
+        (["a", "b"], [0, 1], {"arch": "lipslev", "p": 3}, "1, 2 or inf"),
+        (["a", "b"], [0, 1], {"class_names": ["one"]}, "1 class names"),
+        (["a", "b"], [0, 1], {"epochs": -1}, "epochs must be"),
+    ],
+)
+def test_bad_training_input_is_named(texts, labels, options, message):
+    with pytest.raises(lipjax.LipjaxError, match=message):
+        lipjax.train(texts, labels, **options)

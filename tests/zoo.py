@@ -1,0 +1,102 @@
+"""Tiny models, small enough to enumerate."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from lipjax.api.model import TextModel, with_names
+from lipjax.text.alphabet import Alphabet
+from lipjax.text.lipslev.layers import Layers
+from lipjax.text.lipslev.network import LipsLev
+from lipjax.text.lipslev.weights import LipsLevWeights
+from lipjax.text.votes.network import WindowVotes
+from lipjax.text.votes.ngrams import NgramVotes
+
+NORMS = [1, 2, np.inf]
+# What breaks a tokeniser that lowers, normalises, trims or counts UTF-16 units. Some are in no alphabet.
+AWKWARD = "İΣς\u0301😀\0 Zi"
+
+
+def wrap(network, characters, drops_unknown):
+    alphabet = Alphabet.ignoring_case(list(characters), drops_unknown)
+    return TextModel(network, alphabet, with_names(range(network.n_classes), None))
+
+
+def raw_lipslev(rng, n_characters, depth, window, channels=3, n_classes=3, signs=False):
+    def draw(*shape):
+        return rng.choice([-1.0, 1.0], shape) if signs else rng.normal(size=shape).astype(np.float32).astype(float)
+
+    head = draw(n_classes, channels)
+    head[1] = -head[0]
+    kernels = [draw(window, 2 if layer == 0 else channels, channels) for layer in range(depth)]
+    return draw(n_characters, 2), kernels, head
+
+
+def lipslev(seed, p=2, depth=1, window=2, characters="abc", **shape):
+    weights = raw_lipslev(np.random.default_rng(seed), len(characters), depth, window, **shape)
+    return wrap(LipsLevWeights(*weights, p).classifier(), characters, drops_unknown=True)
+
+
+def from_tables(tables, head, characters, kernels=(), p=2):
+    """A LipsLev model from its first layer's rows, taps x characters x channels."""
+    tables = np.pad(np.asarray(tables, float), ((0, 0), (1, 0), (0, 0)))
+    kernels = np.reshape(kernels, (-1, len(tables), tables.shape[2], tables.shape[2]))
+    network = LipsLev(Layers(tables, kernels, np.asarray(head, float)), np.ones(tables.shape[1]), p)
+    return wrap(network, characters, drops_unknown=True)
+
+
+def ngram_votes(seed, width=3, characters="abc", n_classes=3, spread=12, lean=8):
+    table = np.random.default_rng(seed).integers(-spread, spread + 1, (256, n_classes))
+    table[:, seed % n_classes] += lean
+    return wrap(NgramVotes(table.astype(np.int8), width), characters, drops_unknown=False)
+
+
+class ListedVotes(WindowVotes):
+    """Any window function, as a list of every window's votes."""
+
+    def __init__(self, votes):
+        self.listed = nnx.Variable(jnp.asarray(votes, jnp.int32))
+
+    @property
+    def width(self):
+        return self.listed.ndim - 1
+
+    @property
+    def n_classes(self):
+        return self.listed.shape[-1]
+
+    def cast(self, taps):
+        return jnp.moveaxis(self.listed[...][tuple(taps)], -1, 1)
+
+    def to_stored(self):
+        raise NotImplementedError
+
+    @classmethod
+    def from_stored(cls, settings, arrays, n_tokens):
+        raise NotImplementedError
+
+
+def hostile_votes(seed, width=2, characters="ab", n_classes=2):
+    """All-or-nothing votes, far outside the allowed range. An unknown character wins a window for class 1."""
+    n_tokens = len(characters) + 2
+    winners = np.random.default_rng(seed).choice(
+        n_classes, [n_tokens] * width, p=[0.8] + [0.2 / (n_classes - 1)] * (n_classes - 1)
+    )
+    winners[(np.indices(winners.shape) == n_tokens - 1).any(axis=0)] = 1
+    votes = np.where(np.eye(n_classes, dtype=bool)[winners], 1000, -1000)
+    return wrap(ListedVotes(votes), characters, drops_unknown=False)
+
+
+def random_text(rng, characters, length):
+    return "".join(characters[index] for index in rng.integers(len(characters), size=length))
+
+
+def topics(rng, count):
+    """Texts about one of three topics, with labels."""
+    words = {
+        "fruit": ["apple", "pear", "plum", "mango", "cherry"],
+        "tools": ["hammer", "wrench", "drill", "saw", "chisel"],
+        "birds": ["robin", "eagle", "finch", "owl", "swift"],
+    }
+    labels = [list(words)[index % 3] for index in range(count)]
+    return [" ".join(rng.choice([*words[label], "the", "and"], 12)) for label in labels], labels
