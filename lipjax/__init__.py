@@ -10,16 +10,20 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from lipjax import lipschitz
-    from lipjax.api.certificates import Result, certify
+    from lipjax.api.attacks import attack
+    from lipjax.api.certificates import certify
     from lipjax.api.kernels import lipschitz_constant, margin_bound
     from lipjax.api.model import TextModel, load
     from lipjax.api.published import import_weights, paper_radius
+    from lipjax.api.result import Result
     from lipjax.api.trainer import train
     from lipjax.errors import LipjaxError
     from lipjax.text.options import TrainOptions
 
 _HOMES = {
-    "api.certificates": ("Result", "certify"),
+    "api.attacks": ("attack",),
+    "api.certificates": ("certify",),
+    "api.result": ("Result",),
     "api.kernels": ("lipschitz_constant", "margin_bound"),
     "api.model": ("TextModel", "load"),
     "api.published": ("import_weights", "paper_radius"),
@@ -33,6 +37,7 @@ __all__ = [
     "Result",
     "TextModel",
     "TrainOptions",
+    "attack",
     "certify",
     "import_weights",
     "lipschitz",

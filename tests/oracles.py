@@ -53,3 +53,22 @@ def paper_logits(embedding, kernels, head, p, tokens):
     kernels = [kernel / sum(np.linalg.norm(tap.T, p) for tap in kernel) for kernel in kernels]
     pooled = convolve_and_pool(embedding[np.array(tokens, int)] / diameter(embedding, p), kernels)
     return head @ pooled / diameter(head, dual)
+
+
+def levenshtein(first, second):
+    row = list(range(len(second) + 1))
+    for i, a in enumerate(first, 1):
+        above, row = row, [i]
+        for j, b in enumerate(second, 1):
+            row.append(min(above[j] + 1, row[-1] + 1, above[j - 1] + (a != b)))
+    return row[-1]
+
+
+def check_witnesses(model, texts, result):
+    for text, leader, radius, witness, distance in zip(
+        texts, result.prediction, result.radius, result.witness, result.witness_distance, strict=True
+    ):
+        assert (witness is None) == (distance is None)
+        if witness is not None:
+            assert radius < levenshtein(text, witness) == distance <= result.max_k
+            assert model.predict([witness])[0] != leader

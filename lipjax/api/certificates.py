@@ -1,61 +1,144 @@
-"""`certify` and its result."""
+"""`certify` and its methods."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lipjax.api.classifiers import Classifier, map_texts, predictor, require_model, scores_of
 from lipjax.api.inputs import as_texts, map_slices
 from lipjax.api.model import TextModel, require_finite
+from lipjax.api.result import Result, from_bounds, from_findings, proved_radius
 from lipjax.errors import LipjaxError, require_range
+from lipjax.text.baselines.brute_force import brute_force
+from lipjax.text.baselines.ibp import interval_margin
+from lipjax.text.baselines.rs_del import Smoothing, smooth
+from lipjax.text.edits import Finding
+from lipjax.text.exact.search import TextSearch
 
 MAX_K = 1000
 DEFAULT_MAX_K = 8
+_MOST_WORK = 1e15
 
 
-@dataclass(frozen=True)
-class Result:
-    """One entry for each text, in input order."""
-
-    method: str
-    max_k: int
-    prediction: np.ndarray
-    """Class indices."""
-    margin: np.ndarray
-    """The lead over the runner-up."""
-    radius: np.ndarray
-    """The prediction holds for every text within this many edits."""
-    margin_bound: np.ndarray
-    """[texts, max_k]: the least margin within 1 to max_k edits is at least this."""
-    witness: list[str | None]
-    """The nearest text found that is classified otherwise."""
-
-    def __len__(self) -> int:
-        return len(self.prediction)
+def _one_pass(model: TextModel, texts: list[str], max_k: int) -> tuple[np.ndarray, np.ndarray]:
+    parts = map_slices(lambda part: model.network.batch_bounds(model.alphabet.encode(part), max_k), texts)
+    logits, bounds = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return require_finite(logits), bounds
 
 
-def lead(logits: np.ndarray) -> np.ndarray:
-    runner_up, leader = np.partition(logits, -2, axis=1)[:, -2:].T
-    return leader - runner_up
+def _allowances(model: TextModel, texts: list[str], max_k: int) -> np.ndarray:
+    return np.concatenate(
+        map_slices(lambda part: model.network.local_allowance(model.alphabet.encode(part), max_k), texts)
+    )
 
 
-def proved_radius(margin_bound: np.ndarray) -> np.ndarray:
-    """The number of leading bounds that are strictly positive. NaN is not."""
-    return np.logical_and.accumulate(margin_bound > 0, axis=1).sum(axis=1)
+def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Result:
+    return from_bounds("lipschitz", *_one_pass(model, texts, max_k))
 
 
-def certify(model: TextModel, texts: Iterable[str], max_k: int = DEFAULT_MAX_K, method: str = "lipschitz") -> Result:
-    """Prove for each text how many character edits cannot change its prediction.
+def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Result:
+    require_range("work_limit", work_limit, 0, _MOST_WORK)
+    logits, bounds = _one_pass(model, texts, max_k)
+    allowances = _allowances(model, texts, max_k)
+    local, predict = model.network.locality(model.alphabet.size), predictor(scores_of(model))
+
+    def decide(row: int) -> Finding:
+        if (bounds[row] > 0).all():
+            return Finding(bounds[row])
+        search = TextSearch(local, model.alphabet, predict, texts[row], logits[row], bounds[row], allowances[row])
+        return search.run(work_limit)
+
+    return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))
+
+
+def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Result:
+    require_range("work_limit", work_limit, 0, _MOST_WORK)
+    logits = model.logits(texts)
+    findings = [
+        brute_force(model.logits, text, int(leader), model.alphabet.keyboard, max_k, work_limit)
+        for text, leader in zip(texts, logits.argmax(axis=1), strict=True)
+    ]
+    return from_findings("brute-force", max_k, texts, logits, findings)
+
+
+def _ibp(model: TextModel, texts: list[str], max_k: int) -> Result:
+    if max_k > 1:
+        raise LipjaxError("ibp proves only k = 1, because its box is built from single edits; use exact for more")
+    logits, local = model.logits(texts), model.network.locality(model.alphabet.size)
+
+    def margin(row: int) -> float:
+        return interval_margin(local, model.alphabet.encode([texts[row]]).flat, logits[row])
+
+    bounds = np.reshape(map_texts(model, margin, len(texts)), (-1, 1)) - _allowances(model, texts, 1)
+    return from_bounds("ibp", logits, np.where(np.isfinite(bounds), bounds, -np.inf))
+
+
+def _rs_del(
+    classifier: Classifier,
+    texts: list[str],
+    max_k: int,
+    *,
+    deletion: float | None = None,
+    samples: int = Smoothing.samples,
+    confidence: float = Smoothing.confidence,
+    seed: int = Smoothing.seed,
+    formula: str = Smoothing.formula,
+) -> Result:
+    if deletion is None:
+        trained_with = classifier.provenance.get("options", {}) if isinstance(classifier, TextModel) else {}
+        deletion = float(trained_with.get("deletion", Smoothing.deletion))
+    smoothing, scores = Smoothing(deletion, samples, confidence, seed, formula), scores_of(classifier)
+    rows = map_texts(classifier, lambda row: smooth(scores, texts[row], smoothing, max_k), len(texts))
+    prediction, margin = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows], float)
+    bounds = np.reshape([row[2] for row in rows], (-1, max_k))
+    none: list[Any] = [None] * len(texts)
+    return Result("rs-del", max_k, prediction, margin, bounds, proved_radius(bounds), none, none[:], confidence)
+
+
+class Method(NamedTuple):
+    run: Callable[..., Result]
+    default_max_k: int
+    finds_witnesses: bool = False
+
+
+METHODS = {
+    "lipschitz": Method(_lipschitz, DEFAULT_MAX_K),
+    "exact": Method(_exact, DEFAULT_MAX_K, finds_witnesses=True),
+    "ibp": Method(_ibp, 1),
+    "brute-force": Method(_brute_force, 1, finds_witnesses=True),
+    "rs-del": Method(_rs_del, DEFAULT_MAX_K),
+}
+
+
+def choose_budget(method: str, max_k: int | None) -> int:
+    if method not in METHODS:
+        raise LipjaxError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
+    max_k = METHODS[method].default_max_k if max_k is None else max_k
+    require_range("max_k", max_k, 1, MAX_K)
+    return int(max_k)
+
+
+def certify(
+    model: Classifier, texts: Iterable[str], max_k: int | None = None, method: str = "lipschitz", **options: Any
+) -> Result:
+    """Prove for each text how many character edits, up to `max_k`, cannot change its prediction.
+
+    | method | default max_k | options |
+    |---|---|---|
+    | `lipschitz`, the one-pass bound | 8 | |
+    | `exact`, a search that also finds witnesses | 8 | `work_limit` |
+    | `ibp` | 1 | |
+    | `brute-force` | 1 | `work_limit` |
+    | `rs-del`, statistical, for any function from texts to scores | 8 | the fields of `Smoothing` |
 
     >>> import lipjax
     >>> result = certify(lipjax.load("news"), ["", "The striker scored twice as the champions won the cup final."])
     >>> (result.radius > 0).tolist()
     [False, True]
     """
-    if method != "lipschitz":
-        raise LipjaxError(f"unknown method {method!r}; choose lipschitz")
-    require_range("max_k", max_k, 1, MAX_K)
-    parts = map_slices(lambda part: model.network.batch_bounds(model.alphabet.encode(part), max_k), as_texts(texts))
-    logits, bounds = (np.concatenate(column) for column in zip(*parts, strict=True))
-    prediction = require_finite(logits).argmax(axis=1)
-    return Result(method, max_k, prediction, lead(logits), proved_radius(bounds), bounds, [None] * len(logits))
+    max_k, run = choose_budget(method, max_k), METHODS[method].run
+    if options and (stray := set(options) - set(inspect.getfullargspec(run).kwonlyargs)):
+        raise LipjaxError(f"the method {method} has no option {min(stray)}; omit it or choose another method")
+    return run(model if method == "rs-del" else require_model(model, method), as_texts(texts), max_k, **options)

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lipjax.api.certificates import Result, lead
+from lipjax.api.certificates import METHODS
 from lipjax.api.model import TextModel
+from lipjax.api.result import Result, lead
 from lipjax.data.labels import Classes, Label, typed
 from lipjax.data.tables import Rows
 from lipjax.errors import LipjaxError
-from lipjax.reporting.tally import UNKNOWN
+from lipjax.reporting.tally import UNKNOWN, Tally
+from lipjax.text.baselines.rs_del import ABSTAIN
 
 Job = Callable[[list[str]], dict[str, Any]]
 """Computes result columns for texts. Its `prediction` holds class indices."""
@@ -19,11 +21,15 @@ Job = Callable[[list[str]], dict[str, Any]]
 
 class ResultBatch(NamedTuple):
     table: pa.Table
-    columns: dict[str, Any]
-    """What the job returned."""
+    prediction: np.ndarray
+    """Class indices."""
     targets: np.ndarray | None
     """Each label's class index, or UNKNOWN."""
     unknown_labels: list[Label]
+
+    def count_into(self, tally: Tally) -> None:
+        present = [name for name in ("radius", "witness_distance") if name in self.table.schema.names]
+        tally.add(self.prediction, self.targets, **{name: self.table[name].to_numpy() for name in present})
 
 
 def prediction_columns(model: TextModel, texts: list[str]) -> dict[str, Any]:
@@ -32,13 +38,22 @@ def prediction_columns(model: TextModel, texts: list[str]) -> dict[str, Any]:
 
 
 def result_columns(result: Result) -> dict[str, Any]:
-    return {
+    """The columns that the result's method fills."""
+    method = METHODS.get(result.method)
+    columns = {
         "prediction": result.prediction,
         "margin": result.margin,
         "method": pa.repeat(result.method, len(result)),
         "max_k": np.full(len(result), result.max_k),
-        "radius": result.radius,
     }
+    if method:  # An attack proves no radius.
+        columns["radius"] = result.radius
+    if not method or method.finds_witnesses:
+        columns["witness"] = pa.array(result.witness, pa.string())
+        columns["witness_distance"] = pa.array(result.witness_distance, pa.int64())
+    if result.confidence is not None:
+        columns["confidence"] = np.full(len(result), result.confidence)
+    return columns
 
 
 def _match_labels(labels: list[Label], classes: Classes) -> tuple[np.ndarray, list[Label], list[Label]]:
@@ -66,8 +81,16 @@ def run_batches(job: Job, classes: Classes, batches: Iterable[Rows]) -> Iterator
     for texts, labels in batches:
         targets, spelled, unknown = (None, None, []) if labels is None else _match_labels(labels, classes)
         columns = job(texts)
-        table = {"text": pa.array(texts, pa.string()), "prediction": class_labels.take(columns["prediction"])}
+        prediction = class_labels.take(pa.array(columns["prediction"], mask=columns["prediction"] == ABSTAIN))
+        table = {"text": pa.array(texts, pa.string()), "prediction": prediction}
         if spelled is not None:
             table["label"] = pa.array(spelled, class_labels.type)
         table |= {name: values for name, values in columns.items() if name not in table}
-        yield ResultBatch(pa.table(table), columns, targets, unknown)
+        yield ResultBatch(pa.table(table), columns["prediction"], targets, unknown)
+
+
+def in_steps(batches: Iterable[Rows], rows: int) -> Iterator[Rows]:
+    """Smaller batches, so that a slow method reports its progress."""
+    for texts, labels in batches:
+        for start in range(0, max(len(texts), 1), rows):
+            yield Rows(texts[start : start + rows], None if labels is None else labels[start : start + rows])

@@ -36,8 +36,8 @@ def _fingerprint(corpus: Corpus, options: TrainOptions) -> str:
 
 def _validate(model: TextModel, texts: list[str], targets: np.ndarray) -> dict[str, Any]:
     result = certify(model, texts)
-    tally = Tally(len(model.classes), result.max_k)
-    tally.add(result.prediction, result.radius, targets)
+    tally = Tally(result.max_k)
+    tally.add(result.prediction, targets, result.radius)
     return {"rows": len(texts), "verified_accuracy": tally.verified_accuracy().tolist()}
 
 

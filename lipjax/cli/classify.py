@@ -1,83 +1,26 @@
 """The commands that run a model over texts."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 import lipjax
 from lipjax.cli import options, summary
-from lipjax.cli.terminal import console, note
-from lipjax.data.columns import Columns
-from lipjax.errors import LipjaxError, require_range
+from lipjax.cli.request import Request
+from lipjax.errors import LipjaxError
 
-if TYPE_CHECKING:
-    from lipjax.api.stream import Job
-    from lipjax.reporting.tally import Tally
+# Rows between two updates of the progress line, for the methods that take milliseconds a row.
+_SEARCH_STEP = 128
 
 
-@dataclass(frozen=True)
-class Request:
-    """Where the texts come from, and where their results go."""
-
-    data: Path | None
-    texts: list[str] | None
-    out: Path | None
-    text_column: str = "text"
-    label_column: str | None = None
-    no_labels: bool = False
-
-    def __post_init__(self) -> None:
-        from lipjax.data.results import require_result_path
-
-        if (self.data is None) == (not self.texts):
-            raise LipjaxError("give either a DATA file or --text")
-        if any(0xD800 <= ord(character) < 0xE000 for text in self.texts or [] for character in text):
-            raise LipjaxError("--text is not valid UTF-8; check the terminal's encoding")
-        if self.out:
-            require_result_path(self.out, *filter(None, [self.data]))
-
-    def run(self, model: "lipjax.TextModel", job: "Job", max_k: int) -> "Tally":
-        """Pass every row through the job, write or show the results, and count them."""
-        from lipjax.api.stream import run_batches
-        from lipjax.data.results import writing_results
-        from lipjax.data.tables import Rows, read_batches
-        from lipjax.reporting.tally import Tally
-
-        label = None if self.no_labels else self.label_column or "label"
-        columns = Columns(self.text_column, label, label_required=self.label_column is not None)
-        batches = read_batches(self.data, columns, note) if self.data else [Rows(self.texts or [], None)]
-        tally = Tally(len(model.classes), max_k)
-        unknown: dict[object, None] = {}
-        stderr = console(stderr=True)
-        parts = (SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn())
-        bar = Progress(*parts, console=stderr, transient=True, disable=not (self.data and stderr.is_terminal))
-        with writing_results(self.out) if self.out else nullcontext(lambda _: None) as append, bar:
-            task = bar.add_task("", total=None)
-            for batch in run_batches(job, model.class_table, batches):
-                append(batch.table)
-                tally.add(batch.columns["prediction"], batch.columns.get("radius"), batch.targets)
-                unknown |= dict.fromkeys(batch.unknown_labels[:5])
-                bar.update(task, completed=tally.rows)
-                if self.texts:
-                    summary.show_texts(self.texts, batch.columns, model.class_names)
-        if unknown:
-            note(
-                f"{tally.rows - tally.scored.sum():,} of {tally.rows:,} rows are not scored, because the model does "
-                f"not know their labels: {', '.join(f'{label!r:.40}' for label in list(unknown)[:5])}"
-            )
-        if self.out:
-            note(f"Wrote {tally.rows:,} rows to {self.out}")
-        return tally
-
-
-def load_model(name: str) -> "lipjax.TextModel":
+def _load(name: str) -> "lipjax.TextModel":
     options.start_jax()
     return lipjax.load(name)
+
+
+def _for(panel: str, text: str, default: str) -> Any:
+    return typer.Option(help=text, show_default=default, rich_help_panel=panel)
 
 
 def predict(
@@ -93,12 +36,12 @@ def predict(
     request = Request(data, text, out, text_column, label_column, no_labels)
     if data and not out:
         raise LipjaxError("name a file for the predictions with --out")
-    loaded = load_model(model)
+    loaded = _load(model)
     from lipjax.api.stream import prediction_columns
 
     tally = request.run(loaded, partial(prediction_columns, loaded), max_k=0)
-    if tally.scored.any():
-        print(f"Accuracy on {tally.scored.sum():,} rows: {100 * tally.verified_accuracy()[0]:.1f} %")
+    if tally.scored:
+        print(f"Accuracy on {tally.scored:,} rows: {100 * tally.verified_accuracy()[0]:.1f} %")
 
 
 def certify(
@@ -106,19 +49,72 @@ def certify(
     data: options.Data = None,
     out: options.ResultFile = None,
     text: options.Texts = None,
-    max_k: Annotated[int, typer.Option(help="The largest radius to prove.")] = 8,
-    method: Annotated[str, typer.Option(help="lipschitz, the one-pass bound.")] = "lipschitz",
+    max_k: Annotated[
+        int | None, typer.Option(help="The largest radius to prove.", show_default="8; 1 for ibp and brute-force")
+    ] = None,
+    method: Annotated[
+        str,
+        typer.Option(help="lipschitz (one pass), exact (with witnesses), ibp, brute-force or rs-del (statistical)."),
+    ] = "lipschitz",
+    text_column: options.TextColumn = "text",
+    label_column: options.LabelColumn = None,
+    no_labels: options.NoLabels = False,
+    work_limit: Annotated[
+        float | None, _for("Searches", "Windows to score for a text.", "1e8; brute-force 1e10")
+    ] = None,
+    deletion: Annotated[
+        float | None, _for("rs-del", "The chance of deleting a character.", "as trained, or 0.9")
+    ] = None,
+    samples: Annotated[int | None, _for("rs-del", "Noisy copies of each text.", "4000")] = None,
+    confidence: Annotated[float | None, _for("rs-del", "The level at which each radius holds.", "0.95")] = None,
+    formula: Annotated[str | None, _for("rs-del", "cert-ed or rs-del.", "cert-ed")] = None,
+    seed: Annotated[int | None, _for("rs-del", "Mixed with each text to seed its noise.", "0")] = None,
+) -> None:
+    """Prove for each text how many character edits cannot change its prediction."""
+    request = Request(data, text, out, text_column, label_column, no_labels)
+    loaded = _load(model)
+    from lipjax.api.certificates import METHODS, choose_budget
+    from lipjax.api.stream import result_columns
+
+    named = {"work_limit": work_limit, "deletion": deletion, "samples": samples, "confidence": confidence}
+    given = {name: value for name, value in (named | {"formula": formula, "seed": seed}).items() if value is not None}
+    budget = choose_budget(method, max_k)
+    tally = request.run(
+        loaded,
+        lambda texts: result_columns(lipjax.certify(loaded, texts, budget, method, **given)),
+        budget,
+        step=None if method == "lipschitz" else _SEARCH_STEP,
+    )
+    if data and tally.rows:
+        if method == "rs-del":
+            from lipjax.text.baselines.rs_del import Smoothing
+
+            summary.show_statistical(tally, confidence or Smoothing.confidence)
+        else:
+            summary.show_proved(tally, method, METHODS[method].finds_witnesses)
+
+
+def attack(
+    model: options.Model,
+    data: options.Data = None,
+    out: options.ResultFile = None,
+    text: options.Texts = None,
+    max_k: Annotated[int, typer.Option(help="The most edits to make.")] = 2,
+    positions: Annotated[int, typer.Option(help="Places at which each step tries every character.")] = 20,
+    characters: Annotated[
+        str | None, typer.Option(help="What the attacker may type.", show_default="the model's alphabet")
+    ] = None,
     text_column: options.TextColumn = "text",
     label_column: options.LabelColumn = None,
     no_labels: options.NoLabels = False,
 ) -> None:
-    """Prove for each text how many character edits cannot change its prediction."""
+    """Look for nearby texts that are classified otherwise, with Charmer. Finding none proves nothing."""
     request = Request(data, text, out, text_column, label_column, no_labels)
-    loaded = load_model(model)
-    from lipjax.api.certificates import MAX_K
+    loaded = _load(model)
     from lipjax.api.stream import result_columns
 
-    require_range("--max-k", max_k, 1, MAX_K)
-    tally = request.run(loaded, lambda texts: result_columns(lipjax.certify(loaded, texts, max_k, method)), max_k)
+    search = partial(lipjax.attack, loaded, max_k=max_k, positions=positions, characters=characters)
+    search([])  # Refuse bad options before anything is read.
+    tally = request.run(loaded, lambda texts: result_columns(search(texts)), max_k, _SEARCH_STEP)
     if data and tally.rows:
-        summary.show_certified(f"{tally.rows:,} rows, method {method}", tally)
+        summary.show_attacked(tally)

@@ -21,6 +21,7 @@ app.command()(models.train)
 app.command("import")(models.import_weights)
 app.command()(classify.predict)
 app.command()(classify.certify)
+app.command()(classify.attack)
 
 
 def _show_version(asked: bool) -> None:

@@ -26,6 +26,9 @@ def train(
     class_names: options.ClassNames = None,
     validation: Annotated[float, typer.Option(help="The share of rows held out, up to 2,000 rows.")] = 0.05,
     checkpoint_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 20,
+    deletion: Annotated[
+        float | None, typer.Option(help="Train for rs-del: delete characters with this chance.")
+    ] = None,
     train_k: Annotated[float | None, _tuning("The edit budget that matters most.")] = None,
     epochs: Annotated[float | None, _tuning("Passes over the data.")] = None,
     batch_size: Annotated[int | None, _tuning("Texts in a step.")] = None,
@@ -58,6 +61,7 @@ def train(
         recipe=recipe,
         seed=seed,
         validation=validation,
+        deletion=deletion,
         train_k=train_k,
         epochs=epochs,
         batch_size=batch_size,

@@ -67,7 +67,7 @@ class Alphabet:
         known = "".join(self.spellings)
         if len(set(known)) != len(known) or not all(self.spellings):
             raise LipjaxError("each token of an alphabet needs characters of its own")
-        if self.size > MAX_TOKENS or len(known) > 4 * MAX_TOKENS:
+        if self.size > MAX_TOKENS or len(known) > 2 * MAX_TOKENS:
             raise LipjaxError(f"an alphabet can have at most {MAX_TOKENS:,} tokens")
 
     @classmethod
@@ -99,6 +99,13 @@ class Alphabet:
         return len(self.spellings) + (1 if self.drops_unknown else 2)
 
     @cached_property
+    def keyboard(self) -> str:
+        """One character for each token from 1 on. Whatever else an attacker types acts like one of them or none."""
+        known = set("".join(self.spellings))
+        strangers = (c for c in map(chr, range(ord("§"), sys.maxunicode)) if c not in known and c.isprintable())
+        return "".join(spelling[0] for spelling in self.spellings) + ("" if self.drops_unknown else next(strangers))
+
+    @cached_property
     def _lookup(self) -> np.ndarray:
         """The token of each code point. The last entry stands for all higher ones."""
         points = code_points("".join(self.spellings))
@@ -108,7 +115,10 @@ class Alphabet:
 
     def tokens_of(self, text: str) -> np.ndarray:
         """One entry for each code point, with PAD for a dropped one."""
-        return self._lookup.take(code_points(text), mode="clip")
+        return self.look_up(code_points(text))
+
+    def look_up(self, points: np.ndarray) -> np.ndarray:
+        return self._lookup.take(points, mode="clip")
 
     def encode(self, texts: Sequence[str]) -> Tokens:
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import islice, starmap
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from lipjax.text.alphabet import Tokens
+from lipjax.text.alphabet import Tokens, offsets_of
 from lipjax.text.options import TrainOptions
 from lipjax.text.pieces import PieceReader, count_pieces, plan_pieces
 
@@ -44,46 +44,59 @@ class Batch(NamedTuple):
         return (losses * self.weights).sum()
 
 
+class _Epoch(NamedTuple):
+    """The texts as one pass sees them."""
+
+    reader: PieceReader
+    starts: np.ndarray
+    ends: np.ndarray
+
+
 class TextBatches:
     """Shuffled passes over the texts, with about `batch_size` texts in a step."""
 
     def __init__(self, tokens: Tokens, targets: np.ndarray, width: int, options: TrainOptions, usual: Duration) -> None:
-        seed, batch_size = options.seed, options.batch_size or usual.batch_size
-        self._tokens, self._targets, self._width, self._seed = tokens, targets, width, seed
-        self._lengths = np.minimum(tokens.lengths, LONGEST_STRETCH)
-        self._sizes = count_pieces(self._lengths, width, PIECE_WINDOWS)
-        self._batch_size = min(batch_size, len(targets))
-        self._capacity = int(max(self._batch_size * self._sizes.mean(), self._sizes.max()))
-        self._reader = PieceReader(tokens, PIECE_WINDOWS + width)
-        steps = math.ceil((options.epochs or usual.epochs) * self._sizes.sum() / self._capacity)
+        self._tokens, self._targets, self._width = tokens, targets, width
+        self._seed, self._deletion = options.seed, options.deletion or 0.0
+        self._batch_size = min(options.batch_size or usual.batch_size, len(targets))
+        usual_lengths = np.minimum(np.ceil(tokens.lengths * (1 - self._deletion)).astype(int), LONGEST_STRETCH)
+        sizes = count_pieces(usual_lengths, width, PIECE_WINDOWS)
+        self._capacity = int(max(self._batch_size * sizes.mean(), sizes.max()))
+        steps = math.ceil((options.epochs or usual.epochs) * sizes.sum() / self._capacity)
         self.steps = steps if options.epochs else min(max(steps, _FEWEST_STEPS), usual.most_steps)
 
-    def _rows(self) -> Iterator[np.ndarray]:
-        for epoch in count():
-            order = np.random.default_rng([self._seed, 0, epoch]).permutation(len(self._sizes))
-            filled = np.cumsum(self._sizes[order])
+    def _epoch(self, rng: np.random.Generator) -> _Epoch:
+        tokens = self._tokens
+        if self._deletion:
+            tokens = tokens.without(np.flatnonzero(rng.random(len(tokens.flat), np.float32) < self._deletion))
+        lengths = np.minimum(tokens.lengths, min(LONGEST_STRETCH, self._capacity * PIECE_WINDOWS - self._width + 1))
+        starts = rng.integers(tokens.offsets[:-1], tokens.offsets[1:] - lengths, endpoint=True)
+        return _Epoch(PieceReader(tokens, PIECE_WINDOWS + self._width), starts, starts + lengths)
+
+    def _steps(self) -> Iterator[tuple[_Epoch, np.ndarray]]:
+        rng = np.random.default_rng(self._seed)
+        while True:
+            epoch, order = self._epoch(rng), rng.permutation(len(self._targets))
+            filled = offsets_of(count_pieces(epoch.ends - epoch.starts, self._width, PIECE_WINDOWS)[order])
             start = 0
             while start < len(order):
-                end = int(np.searchsorted(filled, (filled[start - 1] if start else 0) + self._capacity, "right"))
-                yield order[start:end]
+                end = int(np.searchsorted(filled, filled[start] + self._capacity, "right")) - 1
+                yield epoch, order[start:end]
                 start = end
 
     def starting_at(self, step: int) -> Iterator[Batch]:
-        for index, rows in islice(enumerate(self._rows()), step, self.steps):
-            yield self._pack(rows, np.random.default_rng([self._seed, 1, index]))
+        return starmap(self._pack, islice(self._steps(), step, self.steps))
 
-    def _pack(self, rows: np.ndarray, rng: np.random.Generator) -> Batch:
-        first, last = self._tokens.offsets[rows], self._tokens.offsets[rows + 1] - self._lengths[rows]
-        starts = rng.integers(first, last, endpoint=True)
-        plan = plan_pieces(starts, starts + self._lengths[rows], self._width, PIECE_WINDOWS)
+    def _pack(self, epoch: _Epoch, rows: np.ndarray) -> Batch:
+        plan = plan_pieces(epoch.starts[rows], epoch.ends[rows], self._width, PIECE_WINDOWS)
 
-        def filled(values: np.ndarray, dtype: type, spare: int = 0) -> Array:
+        def filled(values: np.ndarray, dtype: type, spare: int = 0) -> Any:
             whole: np.ndarray = np.full((self._capacity, *values.shape[1:]), spare, dtype)
             whole[: len(values)] = values
-            return jax.device_put(whole)
+            return whole
 
         return Batch(
-            filled(self._reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
+            filled(epoch.reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
             filled(plan.text, np.int32, spare=len(rows) - 1),
             filled(self._targets[rows], np.int32),
             filled(np.full(len(rows), 1 / self._batch_size), np.float32),

@@ -11,6 +11,7 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.text.alphabet import Tokens
+from lipjax.text.local import Locality
 
 MAX_WIDTH = 64
 MAX_CLASSES = 1000
@@ -43,6 +44,13 @@ class Network(nnx.Module):
     @abc.abstractmethod
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         """The same logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
+
+    @abc.abstractmethod
+    def locality(self, n_tokens: int) -> Locality: ...
+
+    @abc.abstractmethod
+    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
+        """[texts, max_k]: what rounding can hide when a margin within k edits is put together from windows."""
 
     @abc.abstractmethod
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -11,6 +11,7 @@ _LIMITS = {
     "learning_rate": (1e-9, 10_000),
     "validation": (0, 0.5),
     "train_k": (0.0, 1000),
+    "deletion": (0.001, 0.999),
     "window": (1, 64),
     "depth": (1, 16),
     "channels": (1, 4096),
@@ -32,6 +33,8 @@ class TrainOptions:
     """The share of rows held out, up to 2,000 rows."""
     train_k: float | None = None
     """The edit budget that matters most."""
+    deletion: float | None = None
+    """Delete each character with this chance, as `rs-del` does to the texts that it certifies."""
     window: int | None = None
     """Characters in a vote's window, or in each LipsLev convolution."""
     p: float | None = None

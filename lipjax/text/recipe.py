@@ -10,6 +10,7 @@ from jaxtyping import Array
 from lipjax.text.alphabet import Tokens
 from lipjax.text.batches import Batch, TextBatches
 from lipjax.text.network import Network
+from lipjax.text.options import TrainOptions
 
 # The median length of the news texts on which the default budgets were chosen.
 _TUNED_LENGTH = 235
@@ -21,10 +22,11 @@ class Corpus(NamedTuple):
     n_tokens: int
     n_classes: int
 
-    @property
-    def budget_scale(self) -> float:
-        """Short texts cannot withstand as many edits, so their default budgets shrink."""
-        return min(float(np.median(self.tokens.lengths)) / _TUNED_LENGTH, 1.0)
+    def train_k(self, options: TrainOptions, usual: float) -> float:
+        """Short texts cannot withstand as many edits, so their budget shrinks. Smoothing needs none."""
+        if options.train_k is not None:
+            return options.train_k
+        return 0.0 if options.deletion else usual * min(float(np.median(self.tokens.lengths)) / _TUNED_LENGTH, 1.0)
 
 
 class Recipe(NamedTuple):

@@ -11,6 +11,7 @@ import lipjax
 from lipjax.cli import options
 from lipjax.cli.demo import SENTENCES
 from lipjax.cli.main import run
+from lipjax.cli.summary import mark_edits
 from lipjax.data import tables
 from tests import zoo
 
@@ -141,3 +142,44 @@ def test_the_demo_shows_both_models_and_fills_the_cache(tmp_path, monkeypatch):
     assert "news-lipslev" in shown
     assert shown.count("Sci/Tech") >= 2
     assert list((tmp_path / "lipjax").iterdir())
+
+
+def test_a_witness_is_shown_with_its_edits_marked(capsys):
+    assert run(["certify", "news", "--text", "Oil.", "--method", "exact"]) == 0
+    shown = capsys.readouterr().out
+    assert "after 1 edit. The radius is exact." in shown
+    assert "{+" in shown or "[-" in shown
+    assert mark_edits("abcdef", "aXcdf\x1b").plain == "a[-b-]{+X+}cd[-e-]f{+\\x1b+}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "columns", "heading"),
+    [
+        ("certify --method exact --max-k 2", "radius witness witness_distance", "undecided"),
+        ("certify --method brute-force", "radius witness witness_distance", "undecided"),
+        ("certify --method ibp", "radius", "verified accuracy"),
+        ("certify --method rs-del --confidence 0.99", "radius confidence", "99 % confidence"),
+        ("attack", "witness witness_distance", "accuracy under attack"),
+    ],
+)
+def test_each_method_writes_its_own_columns(arguments, columns, heading, capsys):
+    write_csv("data.csv", ("text", "label"), (SENTENCES[1], 1), ("Oil.", 2))
+    assert run([*arguments.split(), "news", "data.csv", "--out", "out.parquet"]) == 0
+    shown, table = capsys.readouterr().out, pq.read_table("out.parquet")
+    assert heading in shown
+    assert ("verified" in shown) == ("radius" in columns and "confidence" not in columns)
+    assert table.schema.names == ["text", "prediction", "label", "margin", "method", "max_k", *columns.split()]
+    if "witness" in columns:
+        assert table["witness_distance"].to_pylist() == [None, 1]
+
+
+def test_an_abstention_is_null_and_the_empty_witness_is_not(tmp_path):
+    zoo.from_tables([[[1]]], [[0], [1]], "a").save("model")
+    common = ["certify", "model", "--text", "a", "--out"]
+    assert run([*common, "smooth.jsonl", "--method", "rs-del", "--deletion", "0.5"]) == 0
+    assert json.loads((tmp_path / "smooth.jsonl").read_text())["prediction"] is None
+    assert run([*common, "exact.csv", "--method", "exact", "--text", "aaa", "--max-k", "1"]) == 0
+    assert [line.split(",", 5)[5] for line in (tmp_path / "exact.csv").read_text().splitlines()[1:]] == [
+        '0,"",1',
+        "1,,",
+    ]

@@ -10,7 +10,7 @@ from lipjax.lipschitz import edit_constant, round_up, rounding_allowance
 from lipjax.lipschitz.rounding import HIGHEST
 from lipjax.text.alphabet import PAD
 from lipjax.text.lipslev.constants import Constants
-from lipjax.text.lipslev.layers import Layers
+from lipjax.text.lipslev.layers import Layers, head_roundings
 from lipjax.text.network import least_over_rivals
 
 # Pooling a piece, joining pieces in float64, the cast back, and the margin's own subtractions.
@@ -58,3 +58,12 @@ def margin_bound(
     edits = k * sentence_constant(constants, leader, text.present)
     loss = round_up(edits + allowance(layers, constants, text, k, joins), 4)
     return least_over_rivals(text.logits[leader] - text.logits - loss, leader)
+
+
+def local_allowance(layers: Layers, constants: Constants, text: PooledText, k: Array) -> Float[Array, ""]:
+    """`allowance`, plus the rounding in the scores of the k R windows that go and the k R that come."""
+    n_channels = len(text.pooled)
+    magnitude = round_up(jnp.matmul(jnp.abs(layers.head), constants.peak, precision=HIGHEST), n_channels)
+    per_window = rounding_allowance(magnitude, layers.width + head_roundings(n_channels)) + constants.window_error
+    windows = 2 * k * layers.width * (per_window[jnp.argmax(text.logits)] + per_window)
+    return round_up(jnp.max(allowance(layers, constants, text, k) + windows), 6)

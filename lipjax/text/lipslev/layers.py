@@ -75,3 +75,8 @@ def pool_pieces(layers: Layers, pieces: Int[Array, "pieces length"]) -> Float[Ar
 
 def apply_head(head: Float[Array, "classes channels"], pooled: Float[Array, " channels"]) -> Array:
     return pairwise_sum(head * pooled[None], axis=-1)
+
+
+def head_roundings(n_channels: int) -> int:
+    """The longest chain of roundings in `apply_head`: a product, the levels of the sum and their leftovers."""
+    return 2 * n_channels.bit_length()

@@ -1,6 +1,6 @@
 """The LipsLev classifier as it is stored, run and certified."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Self
 
@@ -18,6 +18,8 @@ from lipjax.text.alphabet import PAD, Tokens
 from lipjax.text.lipslev import bound
 from lipjax.text.lipslev.constants import Constants, sound_constants
 from lipjax.text.lipslev.layers import PIECE_WINDOWS, Layers, apply_head, as_executed, pool_pieces
+from lipjax.text.lipslev.local import LipsLevWindows, limits
+from lipjax.text.local import Locality
 from lipjax.text.network import MAX_WIDTH, Network
 from lipjax.text.pieces import PieceReader, plan_pieces
 
@@ -113,17 +115,28 @@ class LipsLev(Network):
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         return self._logits(self.batch_pooled(tokens)).astype(np.float64)
 
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _over_budgets(self, kernel: Callable[..., Array], tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The logits, and a function of one text and one budget at every text and budget."""
         pooled, constants = self.batch_pooled(tokens), self.constants()
         logits = self._logits(pooled)
-        bounds = map_rows(
-            _bound_rows,
+        values = map_rows(
+            _spread,
             (self.layers(), constants),
             *(logits, pooled, self.batch_present(tokens), tokens.lengths.astype(np.int32)),
             row_values=constants.swap.size // self.n_classes + max_k * self.n_classes,
+            one=kernel,
             max_k=max_k,
         )
-        return logits.astype(np.float64), bounds.astype(np.float64)
+        return logits.astype(np.float64), values.astype(np.float64)
+
+    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        return self._over_budgets(bound.margin_bound, tokens, max_k)
+
+    def locality(self, n_tokens: int) -> Locality:
+        return Locality(LipsLevWindows(self.layers()), limits(self.constants()), n_tokens)
+
+    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
+        return self._over_budgets(bound.local_allowance, tokens, max_k)[1]
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {**self.raw_layers()._asdict(), "spreads": self.spreads[...]}
@@ -141,8 +154,8 @@ def _head_rows(head: Array, pooled: Array) -> Array:
     return jax.vmap(partial(apply_head, head))(pooled)
 
 
-def _bound_rows(shared: tuple[Layers, Constants], *texts: Array, max_k: int) -> Array:
-    over_budgets = jax.vmap(partial(bound.margin_bound, *shared), in_axes=(None, 0))
+def _spread(shared: tuple[Layers, Constants], *texts: Array, one: Callable[..., Array], max_k: int) -> Array:
+    over_budgets = jax.vmap(partial(one, *shared), in_axes=(None, 0))
     over_texts = jax.vmap(over_budgets, in_axes=(0, None))
     with jax.named_scope("lipschitz_bound"):
         return over_texts(bound.PooledText(*texts), jnp.arange(1, max_k + 1, dtype=jnp.float32))

@@ -1,7 +1,5 @@
 """Train LipsLev against its sound constant, or as published."""
 
-import json
-import os
 from functools import partial
 
 import optax
@@ -16,9 +14,8 @@ from lipjax.text.lipslev.weights import LipsLevWeights
 from lipjax.text.options import TrainOptions
 from lipjax.text.recipe import Corpus, Recipe, warm_cosine
 
-X = json.loads(os.environ.get("X", "{}"))
 _TRAIN_K = 1.5
-_TEMPERATURE = X.get("temp", 0.5)
+_TEMPERATURE = 0.5
 
 
 def _logits(layers: Layers, batch: Batch) -> Array:
@@ -57,6 +54,6 @@ def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
             [optax.linear_schedule(0.0, peak, half), optax.linear_schedule(peak, 0.0, half)], [half]
         )
         return Recipe(weights, _paper_loss, optax.sgd(triangle, momentum=0.9), batches, LipsLevWeights.classifier)
-    train_k = _TRAIN_K * corpus.budget_scale if options.train_k is None else options.train_k
+    train_k = corpus.train_k(options, _TRAIN_K)
     optimizer = optax.adam(warm_cosine(options.learning_rate or 0.03, batches.steps))
     return Recipe(weights, partial(_certified_loss, train_k=train_k), optimizer, batches, LipsLevWeights.classifier)

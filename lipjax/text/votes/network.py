@@ -11,9 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
+from lipjax.text.local import Limits, Locality
 from lipjax.text.network import Network, least_over_rivals
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
+from lipjax.text.votes.local import VoteWindows
 
 # Windows in a piece, before rounding up to whole runs. The largest keeps a piece's sums within 16 bits.
 _BUCKETS = (64, 160, 256, 320, 512)
@@ -78,6 +80,13 @@ class WindowVotes(Network):
         joined = join_pieces(removable, pieces.offsets, max_k)
         kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
         return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
+
+    def locality(self, n_tokens: int) -> Locality:
+        rivals = 1 - np.eye(self.n_classes)
+        return Locality(VoteWindows(self), Limits(2 * self.width * rivals, 0 * rivals, blind_window=-1.0), n_tokens)
+
+    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
+        return np.zeros((len(tokens.lengths), max_k))
 
     @property
     def _buckets(self) -> list[int]:

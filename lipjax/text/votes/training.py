@@ -1,7 +1,5 @@
 """Train the n-gram table with soft votes, then round it to 8 bits."""
 
-import json
-import os
 from functools import reduce
 
 import jax
@@ -19,15 +17,15 @@ from lipjax.text.recipe import Corpus, Recipe, warm_cosine
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
 
-X = json.loads(os.environ.get("X", "{}"))
 _WINDOW = 5
 _DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
 _LEARNING_RATE = 0.2
-_WEIGHT_DECAY = X.get("wd", 0.003)
+_WEIGHT_DECAY = 0.003
 _TRAIN_K = 3.0
-# Each term of the loss: its budget as a multiple of train_k, its temperature and its weight.
-_TERMS = X.get("terms", ((0.0, 6.0, 1.0), (1.0, 6.0, 1.0), (8 / 3, 6.0, 1.0)))
-_MOST_SCORES = 2 ** X.get("bits", 21)
+# The loss asks for three budgets at once, as multiples of train_k.
+_BUDGETS = (0.0, 1.0, 8 / 3)
+_TEMPERATURE = 6.0
+_MOST_SCORES = 2**22
 
 
 class SoftVotes(nnx.Module):
@@ -52,25 +50,16 @@ class SoftVotes(nnx.Module):
 def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     width = options.window or _WINDOW
     batches = TextBatches(corpus.tokens, corpus.targets, width, options, _DURATION)
-    train_k = _TRAIN_K * corpus.budget_scale if options.train_k is None else options.train_k
+    train_k = corpus.train_k(options, _TRAIN_K)
     n_rows = min(_MOST_SCORES // min(corpus.n_classes, 4), 8 * _MOST_SCORES // corpus.n_classes)
     n_rows = min(n_rows, max(8 * len(corpus.tokens.flat), 1024))
 
     def loss(module: SoftVotes, batch: Batch) -> Array:
         logits = batch.sum_by_text(module(batch.pieces))
         per_edit = 2 * width * jax.nn.one_hot(batch.targets, corpus.n_classes, dtype=jnp.float32)
-        terms = [
-            weight * batch.cross_entropy((logits - share * train_k * per_edit) / temperature)
-            for share, temperature, weight in _TERMS
-        ]
+        terms = [batch.cross_entropy((logits - share * train_k * per_edit) / _TEMPERATURE) for share in _BUDGETS]
         return jnp.stack(terms).sum()
 
     rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
     module = SoftVotes(1 << (n_rows.bit_length() - 1), corpus.n_classes, width)
-    return Recipe(
-        module,
-        loss,
-        optax.adamw(rate, b1=X.get("b1", 0.9), b2=X.get("b2", 0.999), weight_decay=_WEIGHT_DECAY),
-        batches,
-        SoftVotes.classifier,
-    )
+    return Recipe(module, loss, optax.adamw(rate, weight_decay=_WEIGHT_DECAY), batches, SoftVotes.classifier)

@@ -1,0 +1,53 @@
+"""`attack`: look for nearby texts that are classified otherwise."""
+
+import string
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from lipjax.api.certificates import MAX_K
+from lipjax.api.classifiers import Classifier, map_texts, predictor, scores_of
+from lipjax.api.inputs import as_texts
+from lipjax.api.model import TextModel
+from lipjax.api.result import Result, from_findings
+from lipjax.errors import require_range
+from lipjax.text.baselines.charmer import charmer, forward_scorer, local_scorer
+from lipjax.text.edits import Finding
+
+_PRINTABLE = string.ascii_letters + string.digits + string.punctuation + " "
+
+
+def attack(
+    classifier: Classifier, texts: Iterable[str], max_k: int = 2, *, positions: int = 20, characters: str | None = None
+) -> Result:
+    """Run Charmer on a model, or on any function from a list of texts to scores. It proves nothing: radii are 0.
+
+    Each step tries all `characters` at the `positions` likeliest places. They default to a model's alphabet, and
+    to printable ASCII for a function.
+
+    >>> attack(lambda texts: [[text.count("a"), 1.5] for text in texts], ["banana"]).witness_distance
+    [2]
+    """
+    require_range("max_k", max_k, 1, MAX_K)
+    require_range("positions", positions, 1, 10**6)
+    texts, scores = as_texts(texts), scores_of(classifier)
+    if isinstance(classifier, TextModel):
+        alphabet, logits = classifier.alphabet, classifier.logits(texts)
+        scorer_for, keyboard = (
+            partial(local_scorer, classifier.network.locality(alphabet.size), alphabet),
+            alphabet.keyboard,
+        )
+    else:
+        scorer_for, keyboard, logits = partial(forward_scorer, scores), _PRINTABLE, scores(texts)
+    typed, predict, unbounded = (
+        keyboard if characters is None else characters,
+        predictor(scores),
+        np.full(max_k, -np.inf),
+    )
+
+    def search(row: int) -> Finding:
+        leader = int(logits[row].argmax())
+        return Finding(unbounded, charmer(scorer_for, predict, texts[row], leader, typed, max_k, positions))
+
+    return from_findings("charmer", max_k, texts, logits, map_texts(classifier, search, len(texts)))

@@ -1,0 +1,1 @@
+"""The methods that the LipsLev paper compares itself with."""

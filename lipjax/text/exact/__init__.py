@@ -1,0 +1,1 @@
+"""Exact radii: bound every cluster of nearby edits, and enumerate characters only where the bound fails."""

@@ -1,0 +1,99 @@
+"""Decide one text, budget by budget, until a witness or the work limit ends the search."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from lipjax.text.alphabet import Alphabet
+from lipjax.text.edits import Finding, spell
+from lipjax.text.exact.clusters import ClusterSearch, OutOfWork, Resolved
+from lipjax.text.exact.combine import Combinations
+from lipjax.text.local import Locality
+
+
+class TextSearch:
+    """`one_pass` holds the cheap margin bounds, and `allowance` the rounding, for 1 to max_k edits."""
+
+    def __init__(
+        self,
+        local: Locality,
+        alphabet: Alphabet,
+        predict: Callable[[str], int],
+        text: str,
+        logits: np.ndarray,
+        one_pass: np.ndarray,
+        allowance: np.ndarray,
+    ) -> None:
+        self._local, self._alphabet, self._predict, self._text = local, alphabet, predict, text
+        self._tokens = alphabet.encode([text]).flat
+        self._leader = int(logits.argmax())
+        self._lead = logits[self._leader] - np.delete(logits, self._leader)
+        self._bound = one_pass.copy()
+        self._allowance = np.concatenate([[0], allowance])
+        # _floor[k] bounds each rival's margin within k edits, before the allowance.
+        self._floor = np.vstack([self._lead, np.repeat(one_pass[:, None], len(self._lead), axis=1)])
+        self._witness: str | None = None
+        self._horizon = len(one_pass)
+        """The largest budget that is still worth searching."""
+
+    def run(self, work_limit: float) -> Finding:
+        if all(np.isfinite(x).all() for x in (self._allowance, self._floor, *self._local.limits[:2])):
+            with suppress(OutOfWork):
+                self._search(ClusterSearch(self._local, self._tokens, self._leader, work_limit))
+        # What holds within more edits holds within fewer.
+        return Finding(np.maximum.accumulate(self._bound[::-1])[::-1], self._witness)
+
+    def _search(self, clusters: ClusterSearch) -> None:
+        if self._bound[0] <= 0:
+            self._decide(clusters, 1, [])
+        if self._horizon < 2:
+            return
+        singles = clusters.resolve_singles()
+        apart = self._combine([singles])
+        self._raise_floor(1, self._lead + apart.least_effect(1), clusters)
+        # Edits that lie far apart give a witness cheaply, and with it a limit on the search.
+        for budget in range(2, self._horizon + 1):
+            if self._confirm(apart, budget):
+                break
+        budget = 2
+        while budget <= self._horizon:
+            if self._bound[budget - 1] <= 0:
+                self._decide(clusters, budget, [singles])
+            budget += 1
+
+    def _decide(self, clusters: ClusterSearch, budget: int, known: list[Resolved]) -> None:
+        """Prove the budget or find a witness, unless the least margin is a tie or within the allowance."""
+        found = list(known)
+        unreached = np.full(len(self._lead), np.inf)
+        for cost in range(len(known) + 1, budget + 1):
+            others = self._floor[budget - cost]
+            for part in clusters.resolve(cost, self._allowance[budget] - others):
+                found.append(part)
+                if self._confirm(self._combine([*known, part]), budget):
+                    return
+            unreached = np.minimum(unreached, others + clusters.least_pruned)
+        combined = self._combine(found)
+        self._raise_floor(budget, np.minimum(unreached, self._lead + combined.least_effect(budget)), clusters)
+        self._confirm(combined, budget)
+
+    def _combine(self, parts: list[Resolved]) -> Combinations:
+        return Combinations(parts, len(self._tokens), self._local.width, len(self._lead))
+
+    def _raise_floor(self, budget: int, floor: np.ndarray, clusters: ClusterSearch) -> None:
+        further = floor - np.arange(len(self._floor) - budget)[:, None] * clusters.per_edit
+        self._floor[budget:] = np.maximum(self._floor[budget:], further)
+        proved = further.min(axis=1) - self._allowance[budget:]
+        self._bound[budget - 1 :] = np.maximum(self._bound[budget - 1 :], proved)
+
+    def _confirm(self, combined: Combinations, budget: int) -> bool:
+        """Try the worst edits against each rival that they might let win, with the ordinary forward pass."""
+        margins = self._lead + combined.least_effect(budget)
+        for rival in np.argsort(margins, kind="stable"):
+            if margins[rival] > self._allowance[budget]:
+                break
+            candidate = spell(self._text, self._alphabet, combined.worst_edits(budget, int(rival)))
+            if self._predict(candidate) != self._leader:
+                self._witness, self._horizon = candidate, budget - 1
+                return True
+        return False
