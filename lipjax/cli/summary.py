@@ -69,14 +69,15 @@ def mark_edits(text: str, witness: str) -> Text:
     from rapidfuzz.distance import Levenshtein
 
     marked = Text()
-    for kind, start, end, new_start, new_end in Levenshtein.opcodes(text, witness, score_hint=8):
-        if kind == "equal":
-            marked.append(_shortened(text[start:end], _LONGEST_SHOWN))
+    for step in Levenshtein.opcodes(text, witness, score_hint=8):
+        old, new = text[step.src_start : step.src_end], witness[step.dest_start : step.dest_end]
+        if step.tag == "equal":
+            marked.append(_shortened(old, _LONGEST_SHOWN))
             continue
-        if end > start:
-            marked.append(f"[-{plain(text[start:end])}-]", "red")
-        if new_end > new_start:
-            marked.append(f"{{+{plain(witness[new_start:new_end])}+}}", "bold green")
+        if old:
+            marked.append(f"[-{plain(old)}-]", "red")
+        if new:
+            marked.append(f"{{+{plain(new)}+}}", "bold green")
     return marked
 
 

@@ -95,8 +95,13 @@ def test_new_texts_and_batch_sizes_compile_nothing(bundled, caplog):
 
 def test_the_model_passes_through_jit_and_vmap(bundled):
     chex.clear_trace_counter()
-    over_budgets = jax.vmap(lipjax.margin_bound, in_axes=(None, None, 0))
-    grid = jax.jit(chex.assert_max_traces(jax.vmap(over_budgets, in_axes=(None, 0, None)), n=1))
+
+    @jax.jit
+    @chex.assert_max_traces(n=1)
+    def grid(model, tokens, budgets):
+        over_budgets = jax.vmap(lipjax.margin_bound, in_axes=(None, None, 0))
+        return jax.vmap(over_budgets, in_axes=(None, 0, None))(model, tokens, budgets)
+
     for texts in (["Oil prices rise", "A late goal"], ["Troops withdraw", ""]):
         bounds = grid(bundled, bundled.encode(texts), np.arange(1, 9))
         np.testing.assert_allclose(bounds, lipjax.certify(bundled, texts).margin_bound, rtol=1e-4)

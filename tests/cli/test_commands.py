@@ -149,7 +149,7 @@ def test_a_witness_is_shown_with_its_edits_marked(capsys):
     shown = capsys.readouterr().out
     assert "after 1 edit. The radius is exact." in shown
     assert "{+" in shown or "[-" in shown
-    assert mark_edits("abcdef", "aXcdf\x1b").plain == "a[-b-]{+X+}cd[-e-]f{+\\x1b+}"
+    assert mark_edits("abcdefg", "aXcdfg\x1b").plain == "a[-b-]{+X+}cd[-e-]fg{+\\x1b+}"
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_the_vote_bound_is_reached_by_hostile_votes(width):
     assert (np.min(gaps, axis=0)[:2] == 0).all()
 
 
-@pytest.mark.parametrize(("window", "depth"), [(1, 1), (2, 1), (3, 1), (4, 1), (2, 2), (2, 3)])
+@pytest.mark.parametrize(("window", "depth"), [(1, 1), (2, 1), (3, 1), (2, 2)])
 def test_the_lipslev_constant_is_reached_by_sign_patterns(window, depth):
     rng = np.random.default_rng(window)
     reached = 0

@@ -73,8 +73,8 @@ def pool_pieces(layers: Layers, pieces: Int[Array, "pieces length"]) -> Float[Ar
         return pairwise_sum(features(layers, pieces.astype(jnp.int32)), axis=-2)
 
 
-def apply_head(head: Float[Array, "classes channels"], pooled: Float[Array, " channels"]) -> Array:
-    return pairwise_sum(head * pooled[None], axis=-1)
+def apply_head(head: Float[Array, "classes channels"], pooled: Float[Array, "*batch channels"]) -> Array:
+    return pairwise_sum(jax.lax.broadcast_to_rank(head, pooled.ndim + 1) * pooled[..., None, :], axis=-1)
 
 
 def head_roundings(n_channels: int) -> int:

@@ -11,7 +11,7 @@ from lipjax.lipschitz import edit_constant, round_up
 from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.text.alphabet import PAD
 from lipjax.text.lipslev.constants import Constants
-from lipjax.text.lipslev.layers import Layers, features, first_layer
+from lipjax.text.lipslev.layers import Layers, apply_head, features, first_layer
 from lipjax.text.local import Limits
 
 
@@ -41,7 +41,7 @@ class LipsLevWindows(NamedTuple):
         return stored(sum(terms[1:], terms[0]))
 
     def scores(self, features: Array) -> Array:
-        return jnp.matmul(features, self.head.T, precision="highest")
+        return apply_head(self.head, features)
 
 
 @jax.jit

@@ -110,7 +110,7 @@ class LipsLev(Network):
 
     def _logits(self, pooled: np.ndarray) -> np.ndarray:
         head = self.layers().head
-        return map_rows(_head_rows, head, pooled, row_values=4 * head.size)
+        return map_rows(apply_head, head, pooled, row_values=4 * head.size)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         return self._logits(self.batch_pooled(tokens)).astype(np.float64)
@@ -148,10 +148,6 @@ class LipsLev(Network):
         if network.tables.shape[1] != n_tokens:
             raise LipjaxError("the alphabet does not fit the weights")
         return network
-
-
-def _head_rows(head: Array, pooled: Array) -> Array:
-    return jax.vmap(partial(apply_head, head))(pooled)
 
 
 def _spread(shared: tuple[Layers, Constants], *texts: Array, one: Callable[..., Array], max_k: int) -> Array:
