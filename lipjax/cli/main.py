@@ -1,5 +1,6 @@
 """The `lipjax` command, and how it reports a mistake."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -54,4 +55,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # Start-up is mostly imports. Rare collections speed them up, and none is needed at exit.
+    gc.set_threshold(200_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -25,11 +25,11 @@ def pairwise_sum(values: Array, axis: int) -> Array:
     return jnp.squeeze(sum(leftovers, values), axis)
 
 
+@jax.custom_jvp
 def stored(values: Array) -> Array:
     """The same values, kept in memory instead of being computed again inside each of their users.
 
     XLA on CPU removes optimisation barriers before it fuses, but never fuses across a loop, even an empty one.
-    It has no gradient.
     """
 
     def through_loop(values: Array) -> Array:
@@ -37,3 +37,6 @@ def stored(values: Array) -> Array:
         return jax.lax.fori_loop(jnp.int32(0), opaque_zero, lambda _, same: same + same, values)
 
     return jax.lax.platform_dependent(values, cpu=through_loop, default=jax.lax.optimization_barrier)
+
+
+stored.defjvps(lambda tangent, _answer, _values: tangent)

@@ -1,8 +1,10 @@
 """Run a kernel over any number of rows at one compiled shape."""
 
 import os
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -68,6 +70,10 @@ def _run_blocks(
     return jax.lax.fori_loop(0, n_blocks, step, blank)
 
 
+_compiling = threading.Lock()
+_compiled: set[Hashable] = set()
+
+
 def _filled(rows: np.ndarray, capacity: int) -> np.ndarray:
     if len(rows) == capacity:
         return rows
@@ -86,11 +92,16 @@ def map_rows(kernel: Callable[..., Any], shared: Any, *rows: np.ndarray, row_val
     block = 1 << max((schedule.block_values // row_values).bit_length() - 1, 0)
     capacity = block * schedule.blocks_per_call
     total = len(rows[0])
+    static = (kernel, tuple(options.items()), block)
+    signature = (*static, *(x.shape[1:] for x in rows))
     parts = []
     for start in range(0, max(total, 1), capacity):
         count = min(capacity, total - start)
         chunk = [_filled(x[start : start + count], capacity) for x in rows]
-        outputs = _run_blocks(kernel, tuple(options.items()), block, shared, chunk, -(-count // block))
+        # Threads that meet a new shape together would each compile it.
+        with nullcontext() if signature in _compiled else _compiling:
+            outputs = _run_blocks(*static, shared, chunk, -(-count // block))
+            _compiled.add(signature)
         parts.append(jax.tree.map(lambda x, count=count: np.asarray(x)[:count], outputs))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 

@@ -24,9 +24,12 @@ class Pieces(NamedTuple):
 
     def sum_by_text(self, values: np.ndarray, dtype: type) -> np.ndarray:
         """Add up each text's pieces."""
-        if len(values) == len(self.offsets) - 1:
-            return values.astype(dtype)
-        return np.add.reduceat(values, self.offsets[:-1], axis=0, dtype=dtype)
+        counts, sums = np.diff(self.offsets), values[self.offsets[:-1]].astype(dtype)
+        # Texts with equally many pieces form one block, which is several times faster than `add.reduceat`.
+        for count in np.unique(counts[counts > 1]):
+            texts = np.flatnonzero(counts == count)
+            sums[texts] = values[self.offsets[texts, None] + np.arange(count)].sum(axis=1, dtype=dtype)
+        return sums
 
 
 def count_pieces(lengths: np.ndarray, width: int, windows: int) -> np.ndarray:
