@@ -1,0 +1,61 @@
+"""alpha-beta-CROWN, with settings that need neither Gurobi nor CPLEX."""
+
+import json
+from typing import Any
+
+from lipjax.verifier.external.answers import Answer, read_answer
+from lipjax.verifier.external.jobs import Job, Window
+from lipjax.verifier.external.process import find_script, run_child
+
+TITLE = "alpha-beta-CROWN"
+# It does not fall back to the CPU. Its own process asks for a GPU, since a second one would import torch again.
+_LAUNCHER = """
+import os, runpy, sys
+script, cpu_batch, gpu_batch, *options = sys.argv[1:]
+sys.path[0] = os.path.dirname(script)
+import torch
+device, batch = ("cuda", gpu_batch) if torch.cuda.is_available() else ("cpu", cpu_batch)
+sys.argv = [script, *options, "--device", device, "--batch_size", batch]
+runpy.run_path(script, run_name="__main__")
+"""
+
+
+def locate() -> tuple[str, str]:
+    return find_script(TITLE, "LIPJAX_ABCROWN", "complete_verifier/abcrown.py")
+
+
+def _suits_patches(window: Window) -> bool:
+    """Patches are several times faster than matrices, but crash unless both axes of an image have one stride."""
+    return len(window.kernel) == 2 and len(set(window.strides)) <= 1
+
+
+def _settings(job: Job, conv_mode: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "general": {"conv_mode": conv_mode, "save_adv_example": True},
+        "bab": {"timeout": job.seconds_left()},
+        "attack": {"pgd_order": "middle"},  # Attacking is dear on a CPU, so plain CROWN goes first.
+    }
+    if job.few_inputs:  # The method that its authors use on ACAS Xu.
+        settings["solver"] = {"bound_prop_method": "crown"}
+        settings["bab"]["branching"] = {"method": "naive", "input_split": {"enable": True, "reorder_bab": True}}
+        settings["bab"]["clip_n_verify"] = {"clip_input_domain": {"enabled": True}}
+        settings["attack"] = {"pgd_order": "after", "pgd_restarts": 10_000, "pgd_restart_when_stuck": True}
+    return settings
+
+
+def _attempt(job: Job, conv_mode: str) -> Answer:
+    python, script = locate()
+    config, result, output = (job.folder / f"{conv_mode}.{suffix}" for suffix in ("yaml", "result", "log"))
+    config.write_text(json.dumps(_settings(job, conv_mode)))  # JSON is YAML.
+    batches = ("4096", "16384") if job.few_inputs else ("64", "1024")
+    command = [python, "-c", _LAUNCHER, script, *batches, "--config", str(config), "--results_file", str(result)]
+    command += ["--onnx_path", str(job.network), "--vnnlib_path", str(job.property)]
+    return read_answer(TITLE, run_child(command, output, job.deadline), result, result)
+
+
+def verify(job: Job) -> Answer:
+    if not all(map(_suits_patches, job.windows)):
+        return _attempt(job, "matrix")
+    answer = _attempt(job, "patches")
+    # Not every crash of patches can be foreseen, so matrices get the time that is left.
+    return _attempt(job, "matrix") if answer.verdict == "error" and job.windows else answer
