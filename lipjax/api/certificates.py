@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lipjax.api.classifiers import Classifier, map_texts, predictor, require_model, scores_of
-from lipjax.api.inputs import as_texts, map_slices
+from lipjax.api.inputs import as_texts
 from lipjax.api.model import TextModel, require_finite
 from lipjax.api.result import Result, from_bounds, from_findings, proved_radius
 from lipjax.errors import LipjaxError, require_range
@@ -23,15 +23,13 @@ _MOST_WORK = 1e15
 
 
 def _one_pass(model: TextModel, texts: list[str], max_k: int) -> tuple[np.ndarray, np.ndarray]:
-    parts = map_slices(lambda part: model.network.batch_bounds(model.alphabet.encode(part), max_k), texts)
+    parts = model.map_tokens(lambda tokens: model.network.batch_bounds(tokens, max_k), texts, max_k)
     logits, bounds = (np.concatenate(column) for column in zip(*parts, strict=True))
     return require_finite(logits), bounds
 
 
 def _allowances(model: TextModel, texts: list[str], max_k: int) -> np.ndarray:
-    return np.concatenate(
-        map_slices(lambda part: model.network.local_allowance(model.alphabet.encode(part), max_k), texts)
-    )
+    return np.concatenate(model.map_tokens(lambda tokens: model.network.local_allowance(tokens, max_k), texts, max_k))
 
 
 def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Result:

@@ -42,10 +42,13 @@ def as_labels(labels: Iterable[Label]) -> list[Label]:
     return [as_label(label, f"labels[{index}]") for index, label in enumerate(_as_list(labels, "labels"))]
 
 
-def map_slices(function: Callable[[list[str]], Outcome], texts: list[str]) -> list[Outcome]:
-    """Apply `function` to consecutive slices of about equal size. There is always at least one."""
+def map_slices(function: Callable[[list[str]], Outcome], texts: list[str], row_values: int = 0) -> list[Outcome]:
+    """Apply `function` to consecutive slices of about equal size, and to at least one.
+
+    `row_values` is what the function holds for each text, however short.
+    """
     schedule = current_schedule()
-    filled = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + _ROW_COST)
+    filled = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + _ROW_COST + row_values // 8)
     total = int(filled[-1]) if texts else 0
     count = -(-total // schedule.slice_characters)
     if total > schedule.slice_characters // 8:

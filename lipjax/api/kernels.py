@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.api.certificates import DEFAULT_MAX_K
@@ -11,15 +12,16 @@ from lipjax.api.model import TextModel
 from lipjax.text.lipslev.bound import sentence_constant
 from lipjax.text.lipslev.network import LipsLev
 
+_LARGEST_BUDGET = 2**18
 
-@partial(jax.jit, static_argnames="max_k")
+
 def margin_bound(
     model: TextModel, tokens: Int[ArrayLike, "*batch length"], k: ArrayLike, max_k: int = DEFAULT_MAX_K
 ) -> Float[Array, " *batch"]:
     """A lower bound on the predicted class's margin within k edits. Where it is positive, k is certified.
 
     `k` is a whole number, or an array that broadcasts against the texts. Past `max_k` a vote model's bound is
-    still true, but looser than `certify`'s.
+    still true, but looser than `certify`'s. Outside 0 to 262,144 it is minus infinity.
 
     >>> import lipjax
     >>> model = lipjax.load("news")
@@ -27,9 +29,19 @@ def margin_bound(
     >>> jax.vmap(margin_bound, in_axes=(None, None, 0))(model, tokens, jnp.arange(1, 4)).shape
     (3, 1)
     """
-    one = partial(model.network.margin_bound, max_k=max_k)
+    # Converted here, since a 64-bit integer would wrap on its way into a compiled function.
+    budget = k.astype(jnp.float32) if isinstance(k, jax.Array) else np.asarray(k, np.float32)
+    return _margin_bound(model, tokens, budget, max_k)
+
+
+@partial(jax.jit, static_argnames="max_k")
+def _margin_bound(model: TextModel, tokens: Array, k: Array, max_k: int) -> Array:
+    def one(tokens: Array, k: Array) -> Array:
+        usable = (k >= 0) & (k <= _LARGEST_BUDGET)
+        return jnp.where(usable, model.network.margin_bound(tokens, jnp.where(usable, k, 0), max_k), -jnp.inf)
+
     with jax.numpy_rank_promotion("allow"):
-        return jnp.vectorize(one, signature="(n),()->()")(model.clamp(tokens), jnp.maximum(k, 0))
+        return jnp.vectorize(one, signature="(n),()->()")(model.clamp(tokens), k)
 
 
 @jax.jit

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from lipjax.api.architectures import architecture, name_of
 from lipjax.api.inputs import as_texts, map_slices
 from lipjax.data.labels import Classes, Label
 from lipjax.errors import LipjaxError
-from lipjax.text.alphabet import Alphabet
+from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.network import Network
 
 BUNDLED = ("news", "news-lipslev")
@@ -66,9 +66,14 @@ class TextModel(nnx.Module):
         """Logits as a pure function of encoded texts."""
         return jnp.vectorize(self.network, signature="(n)->(c)")(self.clamp(tokens))
 
+    def map_tokens(self, function: Callable[[Tokens], Any], texts: list[str], max_k: int = 1) -> list[Any]:
+        """Apply a batch function to the texts' tokens, slice by slice."""
+        row_values = max_k * self.network.n_classes + self.alphabet.size
+        return map_slices(lambda part: function(self.alphabet.encode(part)), texts, row_values)
+
     def logits(self, texts: Iterable[str]) -> np.ndarray:
         """Scores as [texts, classes]. This is the forward pass that certificates speak of."""
-        parts = map_slices(lambda part: self.network.batch_logits(self.alphabet.encode(part)), as_texts(texts))
+        parts = self.map_tokens(self.network.batch_logits, as_texts(texts))
         return require_finite(np.concatenate(parts))
 
     def predict(self, texts: Iterable[str]) -> np.ndarray:

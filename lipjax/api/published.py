@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.api.inputs import as_texts, map_slices
+from lipjax.api.inputs import as_texts
 from lipjax.api.model import TextModel, with_names
 from lipjax.data.arrays import read_arrays
 from lipjax.errors import LipjaxError
@@ -44,5 +44,5 @@ def paper_radius(model: TextModel, texts: Iterable[str]) -> np.ndarray:
     network = model.network
     if not isinstance(network, LipsLev):
         raise LipjaxError("the published formula applies only to LipsLev models")
-    parts = map_slices(lambda part: published_radius(network, model.alphabet.encode(part)), as_texts(texts))
+    parts = model.map_tokens(lambda tokens: published_radius(network, tokens), as_texts(texts))
     return np.concatenate(parts)

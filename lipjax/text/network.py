@@ -63,6 +63,6 @@ class Network(nnx.Module):
 
 
 def least_over_rivals(values: Float[Array, " classes"], leader: Array) -> Float[Array, ""]:
-    """The least value of any class but the leader. NaN gives minus infinity, which proves nothing."""
+    """The least value of any class but the leader. NaN or an overflow gives minus infinity, which proves nothing."""
     least = jnp.min(jnp.where(jax.nn.one_hot(leader, len(values), dtype=bool), jnp.inf, values))
-    return jnp.where(jnp.isnan(values).any(), -jnp.inf, least)
+    return jnp.where(jnp.isfinite(values).all(), least, -jnp.inf)

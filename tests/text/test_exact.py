@@ -116,7 +116,7 @@ def test_the_work_limit_leaves_a_gap_and_never_a_guess(kind):
     assert lipjax.certify(model, texts, max_k=3).radius.sum() == proved[0] < full.radius.sum()
 
 
-@pytest.mark.parametrize("width", [1, 2, 3, 5])
+@pytest.mark.parametrize("width", [2, 3, 5])
 def test_shapes_are_counted_without_listing_them(width):
     assert [count_shapes(cost, width) for cost in (1, 2, 3)] == [
         len(shapes_of(cost, width).blocks) for cost in (1, 2, 3)

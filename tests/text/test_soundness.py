@@ -77,7 +77,7 @@ def test_the_sentence_constant_is_smaller_and_holds_for_later_edits():
 
 
 def test_boxed_constants_hold_for_large_alphabets(monkeypatch):
-    monkeypatch.setattr(constants, "_MOST_PAIRS", 0)
+    monkeypatch.setattr(constants, "_MOST_VALUES", 0)
     rng = np.random.default_rng(0)
     for seed in range(8):
         # A shape of its own, so that no program compiled without the box is reused.
@@ -139,3 +139,21 @@ def test_the_kernel_stays_true_past_its_static_budget():
     budgets = np.arange(1, 21)
     loose = lipjax.margin_bound(model, model.encode([text])[0], budgets, max_k=2)
     assert (loose <= lipjax.certify(model, [text], max_k=20).margin_bound[0]).all()
+
+
+def test_a_window_function_sees_one_integer_type_on_every_path():
+    class Differences(zoo.ListedVotes):
+        def cast(self, taps):
+            return super().cast(taps) * (taps[1] - taps[0] >= 0)[:, None]
+
+    model = zoo.wrap(Differences(np.random.default_rng(0).integers(0, 33, (4, 4, 2))), "ab", drops_unknown=False)
+    np.testing.assert_array_equal(model(model.encode(["abba?a"])), model.logits(["abba?a"]))
+
+
+@pytest.mark.parametrize("k", [np.uint32(2**31), np.int64(2**32), np.nan, np.inf, -1])
+def test_a_budget_out_of_range_proves_nothing(k, bundled):
+    assert lipjax.margin_bound(bundled, bundled.encode(["A late goal won the cup final."])[0], k) == -np.inf
+
+
+def test_a_margin_that_overflows_proves_nothing():
+    assert lipjax.certify(zoo.from_tables([[[1]]], [[5e37], [-5e37]], "a"), ["aaaa"]).radius[0] == 0

@@ -40,7 +40,7 @@ class Smoothing:
 
 def _noisy_copies(points: np.ndarray, count: int, deletion: float, rng: np.random.Generator) -> Iterator[list[str]]:
     length = max(len(points), 1)
-    step = _CHARACTERS_AT_ONCE // length + 1
+    step = _CHARACTERS_AT_ONCE // (length + 128) + 1
     for first in range(0, count, step):
         copies = min(step, count - first)
         # Drawing the gaps between survivors costs a tenth of drawing each character's fate.

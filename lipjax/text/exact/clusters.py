@@ -15,6 +15,9 @@ from lipjax.text.local import Locality
 
 _VALUES_AT_ONCE = 2**19
 _FIRST_SWEEPS = 64
+_LARGEST_CLUSTER = 64
+# What one round of array operations costs, in windows.
+_STEP_WORK = 256
 
 
 class OutOfWork(Exception):
@@ -62,7 +65,7 @@ class ClusterSearch:
         self.per_edit = local.limits.per_edit[leader, self._rivals]
         self._per_unknown = local.limits.per_unknown[leader, self._rivals]
         self._work_left = work_limit
-        self._spend(len(tokens))
+        self.spend(len(tokens))
         self._running = self._margins(local.running_scores(tokens))
         self._single_floors: np.ndarray | None = None
         self.least_pruned = np.full(len(self._rivals), np.inf)
@@ -74,7 +77,8 @@ class ClusterSearch:
             raise OutOfWork  # No comparison with NaN may prune a cluster.
         return margins
 
-    def _spend(self, windows: float) -> None:
+    def spend(self, windows: float) -> None:
+        windows = (windows + _STEP_WORK) * max(len(self._rivals) / 8, 1)
         if windows > self._work_left:
             raise OutOfWork
         self._work_left -= windows
@@ -91,9 +95,9 @@ class ClusterSearch:
         """Yield, part by part, the clusters of this cost whose effect is at most `threshold` for some rival."""
         width, n_starts = self._local.width, len(self._tokens) + 1
         self.least_pruned = np.full(len(self._rivals), np.inf)
+        if cost > _LARGEST_CLUSTER:
+            raise OutOfWork
         n_shapes, length = count_shapes(cost, width), row_length(cost, width)
-        if n_shapes == 0:
-            return
         if n_shapes * max(n_starts, 100) * length > self._work_left:
             raise OutOfWork
         shapes = shapes_of(cost, width)
@@ -105,6 +109,7 @@ class ClusterSearch:
             if part >= 2 and (work_before - self._work_left) * n_parts / part > 2 * work_before:
                 raise OutOfWork
             start, shape = np.divmod(np.arange(part, n_starts * n_shapes, n_parts), n_shapes)
+            self.spend(len(start))
             fits = start + shapes.span[shape] < n_starts
             yield from self._resolve_part(cost, shapes, start[fits], shape[fits], threshold)
 
@@ -147,7 +152,7 @@ class ClusterSearch:
         width, blind = self._local.width, self._local.limits.blind_window
         unknown = nodes.rows == UNKNOWN
         is_new = np.arange(nodes.rows.shape[1] - width + 1) < nodes.n_windows[:, None]
-        self._spend(is_new.size)
+        self.spend(is_new.size)
         margins = self._margins(self._local.window_scores(np.maximum(nodes.rows, 0)))
         seen = np.pad(np.cumsum(unknown, axis=1, dtype=np.int8), ((0, 0), (1, 0)))
         n_unknown, in_window = seen[:, -1], seen[:, width:] - seen[:, :-width]
@@ -167,7 +172,7 @@ class ClusterSearch:
             counted = np.ones((len(chosen), width), bool) if blind is None else in_window[windows] == 1
             rest = floors[chosen] - (counted[:, None].astype(float) @ margins[windows])[:, 0] + self._per_unknown
             contexts = sliding_window_view(nodes.rows, 2 * width - 1, axis=1)[chosen, centre - width + 1]
-            self._spend(counted.size * self._local.n_tokens)
+            self.spend(counted.size * self._local.n_tokens)
             swept = self._margins(self._local.sweep(np.maximum(contexts, 0), counted)[:, 1:])
             yield from self._branch(
                 nodes.take(chosen), centre, rest[:, None] + swept, n_unknown[chosen] == 1, threshold
@@ -192,8 +197,9 @@ class ClusterSearch:
             return made
 
         # With nothing left unknown the floors are exact, and only the worst token for each rival matters.
-        parent = np.repeat(np.flatnonzero(is_last), floors.shape[2])
-        choice = floors[is_last].argmin(axis=1).ravel()
+        is_worst = np.zeros(floors.shape[:2], bool)
+        is_worst[np.flatnonzero(is_last)[:, None], floors[is_last].argmin(axis=1)] = True
+        parent, choice = np.nonzero(is_worst)
         effect = floors[parent, choice]
         if (reached := self._suspects(effect, threshold)).any():
             yield children(parent[reached], choice[reached]), effect[reached]

@@ -1,6 +1,6 @@
 """The worst combination of clusters that lie far enough apart, by dynamic programming over position and budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from lipjax.text.exact.clusters import Resolved
 
 
 class Combinations:
-    def __init__(self, clusters: Sequence[Resolved], length: int, width: int, n_rivals: int) -> None:
+    def __init__(
+        self, clusters: Sequence[Resolved], length: int, width: int, n_rivals: int, spend: Callable[[float], None]
+    ) -> None:
+        self._spend = spend
         self._clusters, self._width = clusters, width
         # _least[k][p + R - 1] is the least effect of at most k edits in clusters that end at p or before.
         self._least = [np.zeros((length + width, n_rivals))]
@@ -20,6 +23,7 @@ class Combinations:
 
     def least_effect(self, budget: int) -> np.ndarray:
         while len(self._least) <= budget:
+            self._spend(8 * len(self._least[0]) + sum(len(part.start) for part in self._clusters))
             k, least = len(self._least), self._least[-1].copy()
             for part in self._clusters:
                 if part.cost <= k:

@@ -50,14 +50,16 @@ class TextSearch:
         if self._horizon < 2:
             return
         singles = clusters.resolve_singles()
-        apart = self._combine([singles])
+        apart = self._combine(clusters, [singles])
         self._raise_floor(1, self._lead + apart.least_effect(1), clusters)
         # Edits that lie far apart give a witness cheaply, and with it a limit on the search.
         for budget in range(2, self._horizon + 1):
             if self._confirm(apart, budget):
                 break
+            if self._local.width == 1:  # Even adjacent edits share no window, so there are no larger clusters.
+                self._raise_floor(budget, self._lead + apart.least_effect(budget), clusters)
         budget = 2
-        while budget <= self._horizon:
+        while budget <= self._horizon and self._local.width > 1:
             if self._bound[budget - 1] <= 0:
                 self._decide(clusters, budget, [singles])
             budget += 1
@@ -70,15 +72,15 @@ class TextSearch:
             others = self._floor[budget - cost]
             for part in clusters.resolve(cost, self._allowance[budget] - others):
                 found.append(part)
-                if self._confirm(self._combine([*known, part]), budget):
+                if self._confirm(self._combine(clusters, [*known, part]), budget):
                     return
             unreached = np.minimum(unreached, others + clusters.least_pruned)
-        combined = self._combine(found)
+        combined = self._combine(clusters, found)
         self._raise_floor(budget, np.minimum(unreached, self._lead + combined.least_effect(budget)), clusters)
         self._confirm(combined, budget)
 
-    def _combine(self, parts: list[Resolved]) -> Combinations:
-        return Combinations(parts, len(self._tokens), self._local.width, len(self._lead))
+    def _combine(self, clusters: ClusterSearch, parts: list[Resolved]) -> Combinations:
+        return Combinations(parts, len(self._tokens), self._local.width, len(self._lead), clusters.spend)
 
     def _raise_floor(self, budget: int, floor: np.ndarray, clusters: ClusterSearch) -> None:
         further = floor - np.arange(len(self._floor) - budget)[:, None] * clusters.per_edit

@@ -38,8 +38,6 @@ class Shapes(NamedTuple):
 
 
 def _block_sizes(cost: int, width: int) -> list[tuple[int, int]]:
-    if cost > 1 and width == 1:
-        return []  # Even adjacent edits share no window.
     return [(removed, added) for removed in range(cost + 1) for added in range(cost + 1) if max(removed, added) == cost]
 
 

@@ -19,8 +19,8 @@ from lipjax.lipschitz import (
 from lipjax.lipschitz.rounding import HIGHEST
 from lipjax.text.lipslev.layers import Layers
 
-# Past this many (classes x tokens)^2, a box around all new characters stands in for each of them.
-_MOST_PAIRS = 2**20
+# Where comparing all pairs of tokens takes more values, a box around all new tokens stands in for each of them.
+_MOST_VALUES = 2**25
 
 
 class Constants(NamedTuple):
@@ -45,7 +45,8 @@ def _spread_over_window(per_offset: Array) -> Array:
 def _newcomers(layers: Layers) -> tuple[Array, Array]:
     """Lower and upper table rows, [taps, rows, channels], such that every token lies between some pair."""
     tables = layers.tables
-    if (len(layers.head) * tables.shape[1]) ** 2 <= _MOST_PAIRS:
+    n_taps, n_tokens, n_channels = tables.shape
+    if n_taps * n_tokens**2 * (n_channels + layers.width * len(layers.head) ** 2) <= _MOST_VALUES:
         return tables, tables
     return tables.min(axis=1, keepdims=True), tables.max(axis=1, keepdims=True)
 
@@ -56,7 +57,7 @@ def _slopes(layers: Layers) -> Float[Array, "offsets leader rival channels"]:
     for kernel in layers.kernels[::-1]:
         back = partial(jnp.einsum, "jyco,tio->jtyci", precision=HIGHEST)
         terms = back(rise, relu(kernel)) + back(rise.swapaxes(1, 2), relu(-kernel))
-        rise = round_up(_spread_over_window(terms), kernel.shape[0] + kernel.shape[-1] + 1)
+        rise = round_up(_spread_over_window(terms), kernel.shape[0] * kernel.shape[-1] + 2)
     return rise
 
 
@@ -71,7 +72,7 @@ def channel_constants(layers: Layers) -> tuple[Array, Array]:
     swap = jnp.moveaxis(_spread_over_window(drop).max(axis=-1), 0, 2)
     gain = jnp.einsum("jyco,tao->jtyca", rise, relu(tables), precision=HIGHEST)
     removed = _spread_over_window(gain).max(axis=-1).sum(axis=0)
-    roundings = tables.shape[-1] + 2 * layers.width + 2
+    roundings = 2 * layers.width * (tables.shape[-1] + 1)
     return round_up(swap, roundings), round_up(jnp.maximum(removed, removed.T), roundings)
 
 

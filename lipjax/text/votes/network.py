@@ -32,9 +32,10 @@ class WindowVotes(Network):
     def votes(self, tokens: Int[Array, "length *texts"]) -> Int[Array, "windows classes *texts"]:
         """The votes of all whole windows of `tokens`. It enforces what the bound assumes of `cast`."""
         n_windows = len(tokens) - self.width + 1
-        taps = [tokens[tap : tap + n_windows] for tap in range(self.width)]
+        # One type on every path, or arithmetic in `cast` could wrap on one of them only.
+        taps = [tokens[tap : tap + n_windows].astype(jnp.int32) for tap in range(self.width)]
         # A window of only PAD, which is 0, casts no vote. A mask in place of this ceiling would not vectorise.
-        ceiling = FULL_VOTE * jnp.minimum(reduce(jnp.maximum, taps), 1).astype(jnp.int32)
+        ceiling = FULL_VOTE * jnp.minimum(reduce(jnp.maximum, taps), 1)
         return jnp.minimum(jnp.maximum(self.cast(taps), 0), ceiling[:, None]).astype(jnp.int16)
 
     def _all_votes(self, tokens: Array) -> Array:
