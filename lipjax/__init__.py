@@ -1,15 +1,16 @@
-"""Prove that a classifier's answer cannot be changed by k character edits.
+"""Prove that a classifier's answer cannot be changed by k character edits, or by bounded noise.
 
 Names are imported on first use, so importing the package does not import JAX.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lipjax.lazy import exporter
 
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from lipjax import lipschitz
+    from lipjax import lipschitz, verifier
     from lipjax.api.attacks import attack
     from lipjax.api.certificates import certify
     from lipjax.api.kernels import lipschitz_constant, margin_bound
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from lipjax.api.published import import_weights, paper_radius
     from lipjax.api.result import Result
     from lipjax.api.trainer import train
+    from lipjax.api.verification import Verification, verify, verify_instances
     from lipjax.errors import LipjaxError
     from lipjax.text.options import TrainOptions
 
@@ -28,6 +30,7 @@ _HOMES = {
     "api.model": ("TextModel", "load"),
     "api.published": ("import_weights", "paper_radius"),
     "api.trainer": ("train",),
+    "api.verification": ("Verification", "verify", "verify_instances"),
     "errors": ("LipjaxError",),
     "text.options": ("TrainOptions",),
 }
@@ -37,6 +40,7 @@ __all__ = [
     "Result",
     "TextModel",
     "TrainOptions",
+    "Verification",
     "attack",
     "certify",
     "import_weights",
@@ -46,16 +50,13 @@ __all__ = [
     "margin_bound",
     "paper_radius",
     "train",
+    "verifier",
+    "verify",
+    "verify_instances",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "lipschitz":
-        return import_module("lipjax.lipschitz")
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"lipjax.{home}"), name)
-    raise AttributeError(f"module 'lipjax' has no attribute {name!r}")
+__getattr__ = exporter(__name__, _HOMES, packages=("lipschitz", "verifier"))
 
 
 def __dir__() -> list[str]:

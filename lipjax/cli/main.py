@@ -1,14 +1,18 @@
 """The `lipjax` command, and how it reports a mistake."""
 
 import gc
+import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 import lipjax
-from lipjax.cli import classify, demo, models
+from lipjax.cli import classify, demo, models, verify
 from lipjax.cli.terminal import complain
 from lipjax.errors import LipjaxError
 
@@ -23,6 +27,7 @@ app.command("import")(models.import_weights)
 app.command()(classify.predict)
 app.command()(classify.certify)
 app.command()(classify.attack)
+app.command()(verify.verify)
 
 
 def _show_version(asked: bool) -> None:
@@ -37,7 +42,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Prove that a classifier's answer cannot be changed by k character edits."""
+    """Prove that a classifier's answer cannot be changed by k character edits, or by bounded noise."""
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -55,8 +60,14 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    # Start-up is mostly imports. Rare collections speed them up, and none is needed at exit.
+    # Start-up is mostly imports, which rare collections speed up.
     gc.set_threshold(200_000)
+    # Unwinding removes half-written files and stops any other verifier that is running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    if any(thread.name.startswith(("lipjax-search", "lipjax-compiler")) for thread in threading.enumerate()):
+        os._exit(status)  # Every result is written, and nothing waits for that step or that program.
     gc.freeze()
     sys.exit(status)

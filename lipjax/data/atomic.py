@@ -11,6 +11,11 @@ from typing import BinaryIO
 from lipjax.errors import LipjaxError
 
 
+def require_distinct(path: Path, *inputs: Path) -> None:
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise LipjaxError(f"{path}: is also the input, which would be lost; choose another name")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once the block has ended without an error."""

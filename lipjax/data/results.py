@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lipjax.data.atomic import replacing
+from lipjax.data.atomic import replacing, require_distinct
 from lipjax.data.tables import DELIMITED, JSON_LINES, PARQUET
 from lipjax.errors import LipjaxError
 
@@ -55,8 +55,7 @@ class _JsonLinesWriter:
 def require_result_path(path: Path, *inputs: Path) -> None:
     if path.suffix.lower() not in (*PARQUET, *JSON_LINES, *DELIMITED):
         raise LipjaxError(f"{path}: unknown kind of result file; use .csv, .tsv, .jsonl or .parquet")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise LipjaxError(f"{path}: is also the input, which would be lost; choose another name")
+    require_distinct(path, *inputs)
 
 
 def _open_writer(file: BinaryIO, suffix: str, schema: pa.Schema) -> Any:

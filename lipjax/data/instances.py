@@ -1,0 +1,48 @@
+"""Read VNN-COMP's instances.csv: a network, a property and a time limit on each line."""
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from lipjax.data.packed import read_unpacked
+from lipjax.errors import LipjaxError
+
+_MOST_BYTES = 2**24
+_NETWORK = re.compile(r"\.onnx(\.gz)?\b", re.IGNORECASE)
+
+
+class Instance(NamedTuple):
+    network: str
+    property: str
+    """Both as the list spells them, relative to its folder."""
+    timeout: float | None
+
+
+def read_instances(path: Path) -> list[Instance]:
+    """Lines above the first that names an .onnx file are a title or a header."""
+    try:
+        lines = read_unpacked(path, _MOST_BYTES).decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError as error:
+        raise LipjaxError(f"{path}: is not UTF-8 text; save it again as UTF-8") from error
+    first = next((index for index, line in enumerate(lines) if _NETWORK.search(line)), None)
+    if first is None:
+        raise LipjaxError(f"{path}: no line names an .onnx file; write NETWORK,PROPERTY,SECONDS on each line")
+    # The separator is what follows the network's name.
+    follows = re.search(r"[,;\t|]", _NETWORK.split(lines[first])[-1])
+    instances = []
+    for number, line in enumerate(lines[first:], first + 1):
+        try:
+            cells = [
+                cell.strip()
+                for cell in next(csv.reader([line], delimiter=follows[0] if follows else ",", skipinitialspace=True))
+            ]
+            if not any(cells) or cells[0].startswith("#"):
+                continue
+            network, unsafe, *rest = cells
+            if not network or not unsafe or any(rest[1:]):
+                raise ValueError
+            instances.append(Instance(network, unsafe, float(rest[0].replace(",", ".")) if any(rest) else None))
+        except (ValueError, csv.Error) as error:
+            raise LipjaxError(f"{path}: line {number} is not NETWORK,PROPERTY,SECONDS") from error
+    return instances

@@ -1,0 +1,72 @@
+"""Compile a function only once running it without compilation has cost about as much.
+
+XLA takes seconds to compile a bound that then runs in milliseconds, and most properties need only a few calls.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from lipjax.runtime.interpreter import Program
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Compiling takes several times as long as tracing, and runs beside the interpreter.
+PATIENCE = 1.5
+_MOST_SHAPES = 16
+_compiler = ThreadPoolExecutor(1, thread_name_prefix="lipjax-compiler")
+
+
+class _Specialised:
+    """A function at one signature."""
+
+    def __init__(self, jitted: Any, arguments: tuple[Any, ...]) -> None:
+        start = time.perf_counter()
+        self._traced = jitted.trace(*arguments)
+        self._program, self._structure = Program(self._traced.jaxpr), jax.tree.structure(self._traced.out_info)
+        self._patience = PATIENCE * (time.perf_counter() - start)
+        self._last_used = start
+        self._compiled: Future[Any] | None = None
+
+    def _compile(self) -> Any:
+        # The caller may have moved on while another program was being compiled.
+        return self._traced.lower().compile() if time.perf_counter() - self._last_used < 1 else None
+
+    def __call__(self, arguments: tuple[Any, ...], leaves: list[np.ndarray]) -> Any:
+        self._last_used = start = time.perf_counter()
+        if self._compiled and self._compiled.done():
+            if program := self._compiled.result():
+                return jax.tree.map(np.asarray, program(*arguments))
+            self._compiled = None
+        if self._compiled is None and self._patience <= 0:
+            self._compiled = _compiler.submit(self._compile)
+        with np.errstate(all="ignore"):
+            outputs = self._program(*leaves)
+        self._last_used = time.perf_counter()
+        self._patience -= self._last_used - start
+        return jax.tree.unflatten(self._structure, outputs)
+
+
+def tiered(function: Function) -> Function:
+    """Like `jax.jit` for a function of pytrees of arrays, but for the host: it returns NumPy arrays."""
+    jitted = jax.jit(function)
+    known: OrderedDict[Any, _Specialised] = OrderedDict()
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        leaves = [np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype)) for leaf in leaves]
+        arguments = jax.tree.unflatten(structure, leaves)
+        signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        specialised = known[signature] = known.pop(signature, None) or _Specialised(jitted, arguments)
+        if len(known) > _MOST_SHAPES:
+            known.popitem(last=False)
+        return specialised(arguments, leaves)
+
+    return cast(Function, call)

@@ -1,0 +1,137 @@
+"""The backward pass of CROWN: bound linear functions of a tensor by pulling their coefficients to the input.
+
+Coefficients are [neurons, positions, rows, boxes]. Without a cone there is one position, and the neurons are a whole
+tensor's. With one, they are a patch's, for each position of the target.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.runtime.primitives import sum_rows
+from lipjax.verifier.bounds.cones import Patch, is_box, window_of
+from lipjax.verifier.bounds.intervals import Enclosure, as_source
+from lipjax.verifier.graph import Affine, Graph, Shape
+from lipjax.verifier.operators.activations import Activation, Lines, Span
+from lipjax.verifier.operators.windows import sources, unfold
+
+Relax = Callable[[int, Array], tuple[Array, Array]]
+"""From an activation's tensor number and coefficients, the coefficients on its input and each neuron's offset."""
+
+
+class Pulled(NamedTuple):
+    bound: Array
+    """[positions, rows, boxes]: a lower bound on the function's deviation from its value in the centre run."""
+    coefficients: dict[int, Array]
+    """On each tensor that the pass went through."""
+
+
+def span_of(graph: Graph, known: list[Enclosure], number: int) -> Span:
+    before = known[graph.nodes[number - 1].inputs[0]]
+    return Span(before.lower, before.upper, before.centre, known[number].centre)
+
+
+@jax.jit
+def through_lines(coefficients: Array, lines: Lines) -> tuple[Array, Array]:
+    """A positive coefficient takes the lower line and a negative one the upper."""
+    positive, negative = jnp.maximum(coefficients, 0), jnp.minimum(coefficients, 0)
+    return (
+        positive * lines.lower_slope + negative * lines.upper_slope,
+        positive * lines.lower_offset + negative * lines.upper_offset,
+    )
+
+
+class Backward:
+    def __init__(
+        self, graph: Graph, known: list[Enclosure], cone: Mapping[int, Patch] | None = None, tangents: bool = False
+    ) -> None:
+        """Everything that does not depend on the rows is prepared here, outside any loop over them.
+
+        With `tangents`, lines take each activation's slope in the centre run instead of CROWN's.
+        """
+        self._graph, self._cone = graph, cone
+        self._positions = graph.shapes[max(cone)][2:] if cone else ()
+        self._noise: dict[int, Array] = {}
+        self._lines: dict[int, Lines] = {}
+        for number in cone or range(len(known)):
+            enclosure = known[number]
+            if self._ends_at(number):
+                enclosure = as_source(enclosure.lower, enclosure.upper, enclosure.centre, len(graph.nodes))
+            elif isinstance(operator := graph.nodes[number - 1].operator, Activation):
+                span = span_of(graph, known, number)
+                lines = operator.lines(span, operator.tangent_choice(span) if tangents else operator.usual_choice(span))
+                self._lines[number] = Lines(*(self.view(number, part) for part in lines))
+            if enclosure.noise is not None:
+                self._noise[number] = self.view(number, enclosure.noise)
+
+    def _ends_at(self, number: int) -> bool:
+        return is_box(self._graph, number) if self._cone else number == 0
+
+    def view(self, number: int, values: Array) -> Array:
+        """A tensor's [*shape, boxes] in the layout of its coefficients."""
+        if self._cone:
+            values = unfold(values, self._cone[number].as_window(self._graph.shapes[number][2:], self._positions))
+        return values.reshape(-1, math.prod(self._positions), 1, values.shape[-1])
+
+    def _shape(self, number: int, patch: Patch | None = None) -> Shape:
+        shape = self._graph.shapes[number]
+        return (*shape[:2], *(patch or self._cone[number]).size.tolist()) if self._cone else shape
+
+    def _pull_linear(self, number: int, operator: Affine, coefficients: Array, patch: Patch | None) -> list[Array]:
+        graph, lanes = self._graph, coefficients.shape[1:]
+        if self._cone:
+            spatial = graph.shapes[number][2:]
+            inside = sources(self._cone[number].as_window(spatial, self._positions), spatial) >= 0
+            if not inside.all():  # The padding is a constant, not an output of this operator.
+                coefficients *= np.tile(np.float32(inside), (graph.shapes[number][1], 1))[..., None, None]
+            operator = operator.unpadded()
+        blanks = [
+            jnp.zeros((*self._shape(n, patch), math.prod(lanes)), jnp.float32) for n in graph.nodes[number - 1].inputs
+        ]
+        output, transpose = jax.vjp(lambda *x: operator.linear(graph.weights[number - 1].weight, *x), *blanks)
+        return [pulled.reshape(-1, *lanes) for pulled in transpose(coefficients.reshape(output.shape))]
+
+    def _widened(self, number: int, coefficients: Array, patch: Patch | None) -> Array:
+        """From one reader's patch of a tensor to the patch that serves all of its readers."""
+        if not self._cone or patch is None or (patch.size == self._cone[number].size).all():
+            return coefficients
+        before = patch.start - self._cone[number].start
+        ends = zip(before, self._cone[number].size - patch.size - before, strict=True)
+        lanes = coefficients.shape[1:]
+        return jnp.pad(coefficients.reshape(-1, *patch.size, *lanes), [(0, 0), *ends, *[(0, 0)] * 3]).reshape(
+            -1, *lanes
+        )
+
+    def pull(self, target: int, seed: Array, relax: Relax | None = None) -> Pulled:
+        """`seed` holds the coefficients on `target`. Activations take CROWN's lines unless `relax` is given."""
+        found, bound = {target: seed}, jnp.zeros(seed.shape[1:], jnp.float32)
+        for number in range(target, -1, -1):
+            if number not in found:
+                continue
+            coefficients, terms = found[number], None
+            if self._ends_at(number):
+                bound -= sum_rows(jnp.abs(coefficients) * self._noise[number])
+                continue
+            operator, inputs = self._graph.nodes[number - 1]
+            window = window_of(self._graph, number) if self._cone else None
+            patch = self._cone[number].before(window) if self._cone and window else None
+            if number in self._noise:
+                terms = -jnp.abs(jax.lax.stop_gradient(coefficients)) * self._noise[number]
+            if isinstance(operator, Affine):
+                pulled = self._pull_linear(number, operator, coefficients, patch)
+            else:
+                incoming, offsets = (
+                    relax(number, coefficients) if relax else through_lines(coefficients, self._lines[number])
+                )
+                pulled, terms = [incoming], terms + offsets
+            if terms is not None:
+                bound += sum_rows(terms)
+            for source, part in zip(inputs, pulled, strict=True):
+                part = self._widened(source, part, patch)
+                found[source] = found[source] + part if source in found else part
+        return Pulled(bound, found)

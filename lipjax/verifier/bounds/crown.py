@@ -1,0 +1,110 @@
+"""CROWN (Zhang et al. 2018, arXiv:1811.00866), with every tensor that feeds an activation bounded the same way."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from lipjax.lipschitz import rounding_allowance
+from lipjax.runtime.primitives import look_up, stored
+from lipjax.runtime.schedule import current_schedule
+from lipjax.verifier.bounds.backward import Backward
+from lipjax.verifier.bounds.cones import cone_of, is_box
+from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose_input, enclose_next
+from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.graph import Affine, Graph
+from lipjax.verifier.operators.activations import Activation
+
+_FEWEST_UNITS = 8
+
+
+def activations_of(graph: Graph) -> dict[int, tuple[Activation, int]]:
+    """For each activation's tensor, the operator and the tensor that it reads."""
+    return {
+        number: (operator, inputs[0])
+        for number, (operator, inputs) in enumerate(graph.nodes, 1)
+        if isinstance(operator, Activation)
+    }
+
+
+def has_exact_interval(graph: Graph, number: int) -> bool:
+    if is_box(graph, number):
+        return True
+    operator, inputs = graph.nodes[number - 1]
+    return isinstance(operator, Affine) and len(inputs) == 1 and is_box(graph, inputs[0])
+
+
+def lowest_value(centre: Array, deviation: Array) -> Array:
+    """centre + deviation, rounded down. Anything but a finite number becomes minus infinity."""
+    value = centre + deviation - rounding_allowance(jnp.abs(centre) + jnp.abs(deviation), 0)
+    return jnp.where(jnp.isfinite(value), value, -jnp.inf)
+
+
+def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, tangents: bool = False) -> Enclosure:
+    """The last known tensor, with CROWN's bounds wherever its reader is not yet linear."""
+    target, old = len(known) - 1, known[-1]
+    cone = cone_of(graph, target)
+    backward, n_boxes = Backward(graph, known, cone, tangents), old.lower.shape[-1]
+    # A unit is a channel at all of its positions in a cone, and otherwise one neuron.
+    n_units = graph.shapes[target][1] if cone else math.prod(graph.shapes[target])
+    lower, upper, centre = (part.reshape(n_units, -1, n_boxes) for part in (old.lower, old.upper, old.centre))
+    n_positions = lower.shape[1]
+    if cone:
+        widest = max(graph.shapes[number][1] * int(patch.size.prod()) for number, patch in cone.items())
+    else:
+        widest = max(map(math.prod, graph.shapes[: target + 1]))
+    fitting = current_schedule().block_values // (widest * n_positions * n_boxes)
+    step = min(n_units, max(1 << max(min(fitting, n_units // 4).bit_length() - 1, 0), _FEWEST_UNITS))
+    # Each position of each box works through its own open units, so stable neurons cost nothing.
+    is_open = reader.is_open(lower, upper) if reader else jnp.ones(lower.shape, bool)
+    rank = jnp.where(is_open, jnp.cumsum(is_open, axis=0, dtype=jnp.int32) - 1, -1)
+    first_row = step * np.arange(n_positions * n_boxes, dtype=np.int32).reshape(1, n_positions, n_boxes)
+
+    def next_units(index: Array, found: Array) -> Array:
+        """Bound the deviations, and their negatives, of the next open units."""
+        slot = rank - index * step
+        picked = jax.nn.one_hot(slot, step, axis=2, dtype=jnp.float32)
+        bound = backward.pull(target, stored(jnp.concatenate([picked, -picked], axis=2))).bound
+        pairs = bound.reshape(n_positions, 2, step, n_boxes).transpose(0, 3, 2, 1).reshape(-1, 2)
+        own = jnp.moveaxis(look_up(pairs, first_row + jnp.clip(slot, 0, step - 1)), -1, 0)
+        return jnp.where(((slot >= 0) & (slot < step))[None], own, found)
+
+    unknown = jnp.full((2, *lower.shape), -jnp.inf, jnp.float32)
+    found = jax.lax.fori_loop(0, (rank.max() + step) // step, next_units, unknown)
+    lower = jnp.maximum(lower, lowest_value(centre, found[0]))
+    upper = jnp.minimum(upper, -lowest_value(-centre, found[1]))
+    return old._replace(lower=lower.reshape(old.lower.shape), upper=upper.reshape(old.upper.shape))
+
+
+def enclose_by_crown(graph: Graph, lower: Array, upper: Array, with_output: bool = True) -> list[Enclosure]:
+    """The graph must be without max pools."""
+    readers: dict[int, Activation | None] = {source: operator for operator, source in activations_of(graph).values()}
+    readers |= {len(graph.nodes): None} if with_output else {}
+    known = [enclose_input(graph, lower, upper)]
+    for number in range(1, len(graph.shapes)):
+        known.append(enclose_next(graph, known))
+        if number in readers and not has_exact_interval(graph, number):
+            known[-1] = _tighten(graph, known, readers[number])
+    return known
+
+
+def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """`crown_bounds` for a graph without max pools, with the boxes along the last axis."""
+    known = enclose_by_crown(graph, lower, upper)
+    if not has_exact_interval(graph, len(graph.nodes)):
+        known[-1] = _tighten(graph, known, None, tangents=True)
+    return as_rows(graph, known)
+
+
+@jax.jit
+def crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
+    """Linear relaxation with CROWN's slopes, and at the output also with tangents. All boxes share one compiled program."""
+    rewritten = without_max_pools(graph)
+
+    def one_box(box: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds_side_by_side(rewritten, box[0][..., None], box[1][..., None])
+        return low[0], high[0]
+
+    return jax.lax.map(one_box, tuple(jnp.moveaxis(graph.to_lanes(side), -1, 0) for side in (lower, upper)))

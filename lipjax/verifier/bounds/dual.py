@@ -1,0 +1,176 @@
+"""Optimised slopes and split multipliers (alpha- and beta-CROWN: Xu et al. 2021, Wang et al. 2021).
+
+Every value of the parameters gives a true bound, so the optimiser needs no guarantee of its own. Neurons are the
+outputs of all activations, end to end. Arrays have one row of a batch in each column.
+"""
+
+import math
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.lipschitz import rounding_allowance
+from lipjax.runtime.primitives import look_up, sum_rows
+from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
+from lipjax.verifier.bounds.crown import activations_of, lowest_value
+from lipjax.verifier.bounds.intervals import Enclosure
+from lipjax.verifier.graph import Graph
+from lipjax.verifier.operators.activations import Activation, Span
+
+_MOMENTUM, _MEMORY = 0.7, 0.95
+# A multiplier is added to a coefficient, so its steps are this share of the coefficients' size.
+_MULTIPLIER_STEP = 0.3
+
+
+class Rows(NamedTuple):
+    """Each row bounds `weights @ outputs + sign * (the input of neuron probe)` from below, under its splits."""
+
+    side: Any
+    """[neurons, rows]: 1 above the neuron's split point, -1 below it, and 0 if it is not split."""
+    parameter: Any
+    """[neurons, rows]: a split's multiplier, from 0 up, and otherwise the choice of slope, from 0 to 1."""
+    weights: Any
+    """[outputs, rows]: the optimiser shifts weight among the positive ones."""
+    probe: Any
+    sign: Any
+
+
+class Refined(NamedTuple):
+    bound: Any
+    parameter: Any
+    weights: Any
+    loss: Any
+    """[neurons, rows]: about how much of the bound each neuron's relaxation gives away."""
+    slope: Any
+    """[inputs, rows]: the coefficients on the input."""
+    point: Any
+    """[inputs, rows]: about where the relaxed network is least."""
+
+
+def neuron_slices(graph: Graph) -> dict[int, slice]:
+    """Where each activation's tensor lies among the neurons."""
+    sizes = {number: math.prod(graph.shapes[number]) for number in activations_of(graph)}
+    return {n: slice(end - sizes[n], end) for n, end in zip(sizes, accumulate(sizes.values()), strict=True)}
+
+
+class _Layer:
+    """One activation under each row's splits, as [neurons, rows]."""
+
+    def __init__(self, operator: Activation, root: Span, noise: Array, side: Array, probed: Array) -> None:
+        self.operator, self._noise, self._side, self._probed = operator, noise, side, probed
+        self._point = operator.split_point(root.lower, root.upper)
+        self.is_split = side != 0
+        lower, upper = jnp.where(side > 0, self._point, root.lower), jnp.where(side < 0, self._point, root.upper)
+        self._span = root._replace(lower=lower, upper=upper)
+
+    def relax(self, outgoing: Array, parameter: Array) -> tuple[Array, Array]:
+        choice = jnp.where(self.is_split, self.operator.usual_choice(self._span), parameter)
+        incoming, offsets = through_lines(outgoing, self.operator.lines(self._span, choice))
+        pull = parameter * self._side
+        offsets -= pull * (self._span.centre - self._point)
+        rounding = jax.lax.stop_gradient(jnp.abs(pull) + jnp.abs(self._probed)) * self._noise
+        return incoming + (self._probed - pull), offsets - rounding
+
+    def loss(self, outgoing: Array, parameter: Array) -> Array:
+        """The gap between the function and its line at the split point, and never 0 for a neuron that can be split."""
+        span, point = self._span, self._point
+        slope, offset = through_lines(outgoing, self.operator.lines(span, jnp.clip(parameter, 0, 1)))
+        gap = outgoing * (self.operator.function(point) - span.image) - slope * (point - span.centre) - offset
+        tie_break = 1e-4 * jnp.abs(outgoing) * (span.upper - span.lower) + 1e-30
+        return jnp.where(self.operator.is_open(span.lower, span.upper) & ~self.is_split, jnp.abs(gap) + tie_break, 0)
+
+
+class _State(NamedTuple):
+    step: Array
+    best: Array
+    parameters: list[Array]
+    """Each layer's, then the weights."""
+    momentum: list[Array]
+    memory: list[Array]
+    outgoing: list[Array]
+    """The coefficients on each layer's output, then on the network's input."""
+    corner: Array
+    """A running mean of the input's worst corner, from -1 to 1."""
+
+
+def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: Any, goal: Any) -> Refined:
+    """Improve each row's bound with Adam, for `steps` passes or until all are above `goal`. `known` is for one box."""
+    backward, slices, n_rows = Backward(graph, known), neuron_slices(graph), len(rows.probe)
+    layers, centres = {}, []
+    for number, (operator, _) in activations_of(graph).items():
+        root = Span(*(part.reshape(-1, 1) for part in span_of(graph, known, number)))
+        places = np.arange(slices[number].start, slices[number].stop, dtype=np.int32)[:, None]
+        probed = jnp.where(places == rows.probe[None], rows.sign[None], 0)
+        side, noise = rows.side[slices[number]].astype(jnp.float32), jnp.reshape(known[number].noise, (-1, 1))  # type: ignore[arg-type]
+        layers[number] = _Layer(operator, root, noise, side, probed)
+        centres.append(root.centre[:, 0])
+    probed_centre = rows.sign * look_up(_joined(centres, ()), rows.probe) if layers else 0 * rows.sign
+    output_centre = known[-1].centre.reshape(-1, 1)
+
+    def bounds(parameters: list[Array]) -> tuple[Array, tuple[Array, list[Array]]]:
+        def relax(number: int, coefficients: Array) -> tuple[Array, Array]:
+            incoming, offsets = layers[number].relax(coefficients[:, 0, :, 0], parameters[list(layers).index(number)])
+            return incoming[:, None, :, None], offsets[:, None, :, None]
+
+        weights = parameters[-1]
+        pulled = backward.pull(len(graph.nodes), weights[:, None, :, None], relax)
+        deviation, at_centre = pulled.bound[0, :, 0], weights * output_centre
+        centre = at_centre.sum(axis=0) + probed_centre
+        rounding = rounding_allowance(jnp.abs(at_centre).sum(axis=0) + jnp.abs(probed_centre), len(weights) + 1)
+        outgoing = [pulled.coefficients[number][:, 0, :, 0] for number in (*layers, 0)]
+        return (centre + deviation).sum(), (lowest_value(centre - rounding, deviation), outgoing)
+
+    def advance(state: _State) -> _State:
+        slopes, (bound, outgoing) = jax.grad(bounds, has_aux=True)(state.parameters)
+        count = state.step.astype(jnp.float32) + 1
+        momentum = [_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in zip(state.momentum, slopes, strict=True)]
+        memory = [_MEMORY * old + (1 - _MEMORY) * new * new for old, new in zip(state.memory, slopes, strict=True)]
+        size = rate * (1 - 0.8 * count / steps) * jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
+        moves = [size * m / (jnp.sqrt(v) + 1e-20) for m, v in zip(momentum, memory, strict=True)]
+
+        parameters = []
+        for layer, old, move, coefficients in zip(layers.values(), state.parameters, moves, outgoing, strict=False):
+            typical = jnp.abs(coefficients) + sum_rows(jnp.abs(coefficients))[None] / len(coefficients)
+            new = jnp.where(layer.is_split, old + _MULTIPLIER_STEP * move * typical, jnp.minimum(old + move, 1))
+            parameters.append(jnp.maximum(new, 0))
+        weights = state.parameters[-1] * jnp.exp(2 * moves[-1])
+        scale = jnp.abs(weights).sum(axis=0, keepdims=True)
+        parameters.append(weights / jnp.where(scale > 0, scale, 1))
+        corner = state.corner + 2 / (count + 1) * (-jnp.sign(outgoing[-1]) - state.corner)
+        return _State(state.step + 1, jnp.maximum(state.best, bound), parameters, momentum, memory, outgoing, corner)
+
+    parameters = [*(rows.parameter[place] for place in slices.values()), rows.weights]
+    zeros = [jnp.zeros_like(parameter) for parameter in parameters]
+    on_input, unbounded = jnp.zeros((graph.n_inputs, n_rows), jnp.float32), jnp.full(n_rows, -jnp.inf, jnp.float32)
+    start = _State(jnp.int32(0), unbounded, parameters, zeros, zeros, [*zeros[:-1], on_input], on_input)
+    end = jax.lax.while_loop(lambda state: (state.step < steps) & (state.best <= goal).any(), advance, start)
+
+    losses = [layer.loss(*parts) for layer, *parts in zip(layers.values(), end.outgoing, end.parameters, strict=False)]
+    parameter, loss = (_joined(part, (n_rows,)) for part in (end.parameters[:-1], losses))
+    point = known[0].centre.reshape(-1, 1) + end.corner * known[0].deviation.reshape(-1, 1)
+    return Refined(end.best, parameter, end.parameters[-1], loss, end.outgoing[-1], point)
+
+
+def _joined(parts: list[Array], rest: tuple[int, ...]) -> Array:
+    return jnp.concatenate(parts) if parts else jnp.zeros((0, *rest), jnp.float32)
+
+
+class Neurons(NamedTuple):
+    """What the search needs to know of each neuron before any split."""
+
+    is_open: Any
+    choice: Any
+    """CROWN's choice of slope."""
+
+
+def describe_neurons(graph: Graph, known: list[Enclosure]) -> Neurons:
+    is_open, choice = [], []
+    for number, (operator, _) in activations_of(graph).items():
+        span = Span(*(part.ravel() for part in span_of(graph, known, number)))
+        is_open.append(operator.is_open(span.lower, span.upper))
+        choice.append(operator.usual_choice(span))
+    return Neurons(_joined(is_open, ()).astype(bool), _joined(choice, ()))

@@ -1,0 +1,151 @@
+"""Interval bounds, and the rounding noise that every other bound charges."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from lipjax.lipschitz import round_up, rounding_allowance
+from lipjax.verifier.bounds.rewriting import Larger
+from lipjax.verifier.graph import Affine, Graph, Operator, Shape, Weights
+from lipjax.verifier.operators.activations import Activation, Log, Sqrt
+from lipjax.verifier.operators.arithmetic import Sum
+
+
+class Enclosure(NamedTuple):
+    """What is known of one tensor, as [*shape, boxes]."""
+
+    lower: Array
+    upper: Array
+    centre: Array
+    """Its value in one run, at the middle of the box. Linear bounds relate deviations from it."""
+    noise: Array | None
+    """What a linear bound pays for each unit of coefficient on this tensor. For the input, the box's radius."""
+
+    @property
+    def magnitude(self) -> Array:
+        return jnp.maximum(jnp.abs(self.lower), jnp.abs(self.upper))
+
+    @property
+    def deviation(self) -> Array:
+        return jnp.maximum(self.upper - self.centre, self.centre - self.lower)
+
+
+def as_source(lower: Array, upper: Array, centre: Array, n_nodes: int) -> Enclosure:
+    """A tensor of which only its box is used."""
+    deviation = Enclosure(lower, upper, centre, None).deviation
+    return Enclosure(lower, upper, centre, round_up(deviation, math.prod(lower.shape[:-1]) // 2 + n_nodes))
+
+
+def _side_by_side(function: Callable[..., Array], *columns: list[Array]) -> list[Array]:
+    """Apply a function of several tensors to several sets of them in one call."""
+    stacked = [jnp.concatenate(versions, axis=-1) for versions in zip(*columns, strict=True)]
+    return jnp.split(function(*stacked), len(columns), axis=-1)
+
+
+@partial(jax.jit, static_argnums=(0, 3, 4))
+def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: Shape, n_nodes: int) -> Enclosure:
+    weight, bias = weights.weight, 0.0 if weights.bias is None else weights.bias[..., None]
+    magnitudes = [x.magnitude for x in inputs]
+    roundings = operator.roundings(weight, *magnitudes)
+    # Pulling coefficients back through the operator, and adding them to other nodes', rounds too.
+    fan_out = operator.fan_out(weight, shape, *(x.lower.shape[:-1] for x in inputs))
+    if isinstance(roundings, int) and roundings == 0:
+        moved = Enclosure(*(operator.apply(weights, *(x[part] for x in inputs)) for part in range(3)), None)  # type: ignore[call-arg, misc]
+        return moved if fan_out == 1 else moved._replace(noise=rounding_allowance(moved.deviation, fan_out + n_nodes))
+
+    middles = [x.lower / 2 + x.upper / 2 for x in inputs]
+    radii = [jnp.maximum(x.upper - middle, middle - x.lower) for x, middle in zip(inputs, middles, strict=True)]
+    middle, centre = _side_by_side(lambda *x: operator.apply(weights, *x), middles, [x.centre for x in inputs])
+    radius, deviation = _side_by_side(lambda *x: operator.absolute(weight, *x), radii, [x.deviation for x in inputs])
+    # Rounding to nearest loses half a unit a step, so one allowance covers this run and the one that is bounded.
+    error = rounding_allowance(operator.magnitude(weight, *magnitudes) + jnp.abs(bias), roundings)
+    radius = round_up(radius, roundings) + error
+    lower = middle - radius
+    noise = round_up(error + rounding_allowance(deviation, fan_out + n_nodes), math.prod(shape) + n_nodes)
+    return Enclosure(lower, middle + radius, centre, noise)
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclosure:
+    after = Enclosure(*operator.image(before.lower, before.upper), operator.function(before.centre), None)
+    steepest = jnp.maximum(1, jnp.maximum(*map(jnp.abs, operator.slopes(before.lower, before.upper))))
+    reach = after.deviation + steepest * before.deviation
+    # Only an open neuron has an offset, which then passes through a sum over the whole tensor.
+    roundings = (
+        jnp.where(operator.is_open(before.lower, before.upper), math.prod(reach.shape[:-1]) // 2, 0) + n_nodes + 8
+    )
+    return after._replace(noise=3 * operator.error(after.magnitude) + rounding_allowance(reach, roundings))
+
+
+def _monotone(operator: Operator, weights: Weights, before: Enclosure) -> Enclosure:
+    return Enclosure(*(operator.apply(weights, part) for part in before[:3]), None)  # type: ignore[call-arg, misc]
+
+
+def enclose_input(graph: Graph, lower: Array, upper: Array) -> Enclosure:
+    return as_source(lower, upper, jnp.clip(lower / 2 + upper / 2, lower, upper), len(graph.nodes))
+
+
+def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
+    """The enclosure of the first tensor that is not yet known."""
+    number, n_nodes = len(known), len(graph.nodes)
+    (operator, sources), weights = graph.nodes[number - 1], graph.weights[number - 1]
+    inputs = [known[source] for source in sources]
+    if isinstance(operator, Activation):
+        return _activation(operator, inputs[0], n_nodes)
+    if not isinstance(operator, Affine):
+        return _monotone(operator, weights, inputs[0])
+    enclosure = _affine(operator, weights, inputs, graph.shapes[number], n_nodes)
+    if isinstance(operator, Larger):
+        lower, upper = (jnp.maximum(inputs[0][side], inputs[1][side]) for side in (0, 1))  # type: ignore[arg-type]
+        return enclosure._replace(lower=lower, upper=upper, centre=jnp.clip(enclosure.centre, lower, upper))
+    if any(isinstance(node.operator, Log | Sqrt) for node in graph.nodes[number:]):
+        return enclosure._replace(
+            lower=jnp.maximum(
+                enclosure.lower, jnp.broadcast_to(_floor(operator, weights, inputs), enclosure.lower.shape)
+            )
+        )
+    return enclosure
+
+
+def _floor(operator: Affine, weights: Weights, inputs: list[Enclosure]) -> Array:
+    """A sum of non-negative terms stays above its bias however it is rounded, which a logarithm needs to know."""
+    positive = weights.weight is None or jnp.all(weights.weight >= 0)
+    if isinstance(operator, Sum) and operator.subtract:
+        positive = False
+    for x in inputs:
+        positive &= jnp.all(x.lower.reshape(-1, x.lower.shape[-1]) >= 0, axis=0)
+    bias = jnp.zeros(()) if weights.bias is None else weights.bias[..., None]
+    floor = jnp.where(bias >= 0, bias * (1 - 2.0**-20), -jnp.inf)
+    rank = max(floor.ndim, 1)
+    return jnp.where(jax.lax.broadcast_to_rank(jnp.asarray(positive), rank), floor, -jnp.inf)
+
+
+def enclose(graph: Graph, lower: Array, upper: Array) -> list[Enclosure]:
+    known = [enclose_input(graph, lower, upper)]
+    while len(known) < len(graph.shapes):
+        known.append(enclose_next(graph, known))
+    return known
+
+
+def as_rows(graph: Graph, known: list[Enclosure], *bounds: Array) -> tuple[Array, Array]:
+    """The output's bounds, or others. Where any tensor may be NaN or infinite they are infinite, and prove nothing."""
+    lower, upper = (bound.reshape(graph.n_outputs, -1).T for bound in bounds or (known[-1].lower, known[-1].upper))
+    usable = all_finite(known)[:, None]
+    return jnp.where(usable, lower, -jnp.inf), jnp.where(usable, upper, jnp.inf)
+
+
+def all_finite(known: list[Enclosure]) -> Array:
+    """For each box. A ReLU or a slice could otherwise hide an overflow that spoils a real run."""
+    widths = [(x.upper - x.lower).reshape(-1, x.lower.shape[-1]) for x in known]
+    return jnp.isfinite(jnp.concatenate(widths)).all(axis=0)
+
+
+@jax.jit
+def interval_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
+    """Interval bound propagation. It has a gradient in the weights, for training."""
+    return as_rows(graph, enclose(graph, graph.to_lanes(lower), graph.to_lanes(upper)))

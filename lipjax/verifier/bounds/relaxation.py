@@ -1,0 +1,111 @@
+"""The relaxation of one box, from the host: bound batches of rows, and tighten the neurons' own bounds."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from lipjax.runtime.tiered import tiered
+from lipjax.verifier.bounds.crown import activations_of, enclose_by_crown, has_exact_interval
+from lipjax.verifier.bounds.dual import Neurons, Refined, Rows, describe_neurons, neuron_slices, refine
+from lipjax.verifier.bounds.intervals import Enclosure, all_finite
+from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.graph import Graph
+
+SLOPE_RATE = 0.4
+_refine = tiered(refine)
+_describe = tiered(describe_neurons)
+
+
+@tiered
+def _enclose(graph: Graph, lower: Any, upper: Any) -> tuple[list[Enclosure], Any]:
+    known = enclose_by_crown(graph, *(side.reshape(*graph.shapes[0], 1) for side in (lower, upper)))
+    return known, all_finite(known)[0]
+
+
+class Relaxation:
+    def __init__(self, graph: Graph, lower: np.ndarray, upper: np.ndarray) -> None:
+        """The graph must be without max pools. Unless `is_finite`, no bound of it means anything."""
+        self.graph = graph
+        self.known, self.is_finite = _enclose(graph, lower, upper)
+        self.slices = neuron_slices(graph)
+        self.batch = int(np.clip(1 << (2**18 // sum(map(math.prod, graph.shapes))).bit_length(), 16, 64))
+        self._neurons: Neurons | None = None
+
+    @property
+    def neurons(self) -> Neurons:
+        self._neurons = self._neurons or _describe(self.graph, self.known)
+        return self._neurons
+
+    @property
+    def least_outputs(self) -> np.ndarray:
+        return np.ravel(self.known[-1].lower) if self.is_finite else np.full(self.graph.n_outputs, -np.inf)
+
+    def blank_rows(self, count: int) -> Rows:
+        """Rows with CROWN's slopes, no splits and nothing to bound yet."""
+        parameter = np.repeat(self.neurons.choice[:, None], count, axis=1)
+        weights = np.zeros((self.graph.n_outputs, count), np.float32)
+        return Rows(
+            np.zeros(parameter.shape, np.int8), parameter, weights, np.zeros(count, np.int32), weights[0].copy()
+        )
+
+    def refine(self, rows: Rows, steps: int, rate: float, goal: float = 0.0) -> Refined:
+        """For at most `batch` rows."""
+        count = len(rows.probe)
+        filled = rows if count == self.batch else Rows(*(x.take(np.arange(self.batch) % count, axis=-1) for x in rows))
+        refined = _refine(self.graph, self.known, filled, *np.float32([steps, rate, goal]))  # type: ignore[misc]
+        return Refined(*(part[..., :count] for part in refined))
+
+    def tighten(self, importance: np.ndarray, count: int, steps: int, until: float) -> None:
+        """Optimise slopes for the bounds of the `count` most important open neurons, layer by layer."""
+        layers = {
+            n: source
+            for n, (_, source) in activations_of(self.graph).items()
+            if not has_exact_interval(self.graph, source)
+        }
+        worth = np.zeros(len(importance))
+        for number in layers:
+            worth[self.slices[number]] = np.where(self.neurons.is_open, importance + 1e-30, 0)[self.slices[number]]
+        wanted = np.zeros(len(worth), bool)
+        wanted[np.argsort(-worth)[: min(count, np.count_nonzero(worth))]] = True
+        for number, source in layers.items():
+            place, old = self.slices[number], self.known[source]
+            # Row 0 holds the lower bounds and row 1 the negated upper ones.
+            bounds = np.stack([np.ravel(old.lower), -np.ravel(old.upper)])
+            chosen = np.flatnonzero(wanted[place])
+            for part in np.split(chosen, range(self.batch // 2, len(chosen), self.batch // 2)):
+                if len(part) == 0 or time.monotonic() > until:
+                    break
+                rows = self.blank_rows(2 * len(part))
+                rows.probe[:], rows.sign[:] = np.tile(place.start + part, 2), np.repeat([1, -1], len(part))
+                found = self.refine(rows, steps, SLOPE_RATE, goal=np.inf).bound
+                bounds[:, part] = np.maximum(bounds[:, part], found.reshape(2, -1))
+            self.known[source] = old._replace(
+                lower=bounds[0].reshape(old.lower.shape), upper=-bounds[1].reshape(old.lower.shape)
+            )
+            self._neurons = None
+
+
+def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, steps: int = 20) -> tuple[Any, Any]:
+    """CROWN with the slopes optimised for each open neuron's bounds, and then for each output's.
+
+    It loops on the host, so unlike the other bounds it does not pass through `jax.jit`.
+    """
+    rewritten, size = without_max_pools(graph), graph.n_outputs
+    boxes = [np.moveaxis(np.asarray(graph.to_lanes(side)), -1, 0) for side in (lower, upper)]
+    # Columns hold the lower bounds, then the negated upper ones.
+    bounds = np.full((len(boxes[0]), 2 * size), -np.inf, np.float32)
+    for found, low, high in zip(bounds, *boxes, strict=True):
+        relaxation = Relaxation(rewritten, low.ravel(), high.ravel())
+        if not relaxation.is_finite:
+            continue
+        found[:] = np.concatenate([relaxation.least_outputs, -np.ravel(relaxation.known[-1].upper)])
+        n_neurons = len(relaxation.neurons.is_open)
+        relaxation.tighten(np.ones(n_neurons), n_neurons, steps, until=math.inf)
+        for columns in np.split(np.arange(2 * size), range(relaxation.batch, 2 * size, relaxation.batch)):
+            rows = relaxation.blank_rows(len(columns))
+            rows.weights[columns % size, np.arange(len(columns))] = np.where(columns < size, 1, -1)
+            found[columns] = np.maximum(found[columns], relaxation.refine(rows, steps, SLOPE_RATE, np.inf).bound)
+    return bounds[:, :size], -bounds[:, size:]

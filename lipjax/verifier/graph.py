@@ -1,0 +1,181 @@
+"""A network as a graph of operators, with its weights as a pytree.
+
+Inside the graph every tensor has its ONNX shape plus one last axis that runs over a batch. With the batch last,
+each operator works on whole vectors of it, whatever the network's own layout.
+"""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from lipjax.errors import LipjaxError
+from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
+
+if TYPE_CHECKING:
+    from lipjax.verifier.operators.windows import Window
+
+Shape = tuple[int, ...]
+Emit = Callable[..., str]
+"""Writes one ONNX node from its type, its inputs (names or arrays) and its attributes, and names its output."""
+
+
+class Weights(NamedTuple):
+    weight: Any = None
+    bias: Any = None
+    """It has the rank of the node's output, and broadcasts to it."""
+
+
+@dataclass(frozen=True)
+class Operator(abc.ABC):
+    @abc.abstractmethod
+    def apply(self, weights: Weights, *inputs: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str: ...
+
+
+@dataclass(frozen=True)
+class Affine(Operator):
+    """A linear map plus a bias. All bounds follow from `linear` and the counts below."""
+
+    @abc.abstractmethod
+    def linear(self, weight: Any, *inputs: Array) -> Array: ...
+
+    def apply(self, weights: Weights, *inputs: Array) -> Array:
+        output = self.linear(weights.weight, *inputs)
+        return output if weights.bias is None else output + weights.bias[..., None]
+
+    def absolute(self, weight: Any, *inputs: Array) -> Array:
+        """The map whose matrix holds the absolute values of this one's."""
+        return self.linear(None if weight is None else jnp.abs(weight), *inputs)
+
+    def magnitude(self, weight: Any, *inputs: Array) -> Array:
+        """What the rounding error of an output is proportional to."""
+        return self.absolute(weight, *inputs)
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        """The most roundings that a term of an output passes through. 0 for an operator that only moves values."""
+        return 0
+
+    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
+        """The most outputs that one input reaches."""
+        return math.prod(output) // min(map(math.prod, inputs))
+
+    def window(self, weight: Any, *inputs: Shape) -> "Window | None":
+        """The positions that an output reads, if the operator does the same at every position of [1, C, ...]."""
+        return None
+
+    def unpadded(self) -> "Affine":
+        """The same operator for a patch of its input."""
+        return self
+
+
+class Node(NamedTuple):
+    operator: Operator
+    inputs: tuple[int, ...]
+    """Tensor 0 is the graph's input, and tensor i + 1 is the output of node i."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Graph:
+    """The last tensor is the output. Networks that differ only in their weights share compiled programs."""
+
+    weights: tuple[Weights, ...]
+    nodes: tuple[Node, ...] = dataclasses.field(metadata={"static": True})
+    shapes: tuple[Shape, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def n_inputs(self) -> int:
+        return math.prod(self.shapes[0])
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.shapes[-1])
+
+    def to_lanes(self, rows: ArrayLike) -> Array:
+        """From [batch, ...] with `n_inputs` values in a row to the graph's own layout."""
+        rows = jnp.asarray(rows, jnp.float32)
+        if rows.ndim < 2 or math.prod(rows.shape[1:]) != self.n_inputs:
+            raise LipjaxError(f"the network takes a batch of rows of {self.n_inputs} values, not shape {rows.shape}")
+        return rows.reshape(len(rows), self.n_inputs).T.reshape(*self.shapes[0], len(rows))
+
+    def run(self, lanes: Array) -> Array:
+        """The flat outputs, as [outputs, batch]."""
+        tensors = [lanes.reshape(*self.shapes[0], lanes.shape[-1])]
+        for (operator, inputs), weights in zip(self.nodes, self.weights, strict=True):
+            tensors.append(operator.apply(weights, *(tensors[index] for index in inputs)))
+        return tensors[-1].reshape(self.n_outputs, -1)
+
+    def __call__(self, rows: ArrayLike) -> Array:
+        """The flat outputs of a batch of inputs, as [batch, outputs]."""
+        return self.run(self.to_lanes(rows)).T
+
+
+class Tensor(NamedTuple):
+    number: int
+    shape: Shape
+
+
+class Builder:
+    """Builds a graph node by node, or on top of another graph."""
+
+    def __init__(self, start: Shape | Graph) -> None:
+        base = start if isinstance(start, Graph) else Graph((), (), (tuple(start),))
+        self.nodes, self.weights, self.shapes = list(base.nodes), list(base.weights), list(base.shapes)
+
+    @property
+    def last(self) -> Tensor:
+        return Tensor(len(self.nodes), self.shapes[-1])
+
+    def add(self, operator: Operator, *inputs: Tensor, weight: Any = None, bias: Any = None) -> Tensor:
+        weights = Weights(
+            *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in (weight, bias))
+        )
+        lanes = (jax.ShapeDtypeStruct((*tensor.shape, 1), jnp.float32) for tensor in inputs)
+        shape = _output_of(operator, weights, *lanes).shape[:-1]
+        if not 0 < math.prod(shape) <= MAX_TENSOR_SIZE:
+            raise LipjaxError(f"a tensor of shape {shape} is empty or past the limit of {MAX_TENSOR_SIZE:,} values")
+        self.nodes.append(Node(operator, tuple(tensor.number for tensor in inputs)))
+        self.weights.append(weights)
+        self.shapes.append(shape)
+        return self.last
+
+    def with_bias(self, tensor: Tensor, bias: np.ndarray) -> Tensor | None:
+        """A product's node again with a bias, if it can take this one. Runtimes fuse the two as well."""
+        if not tensor.number or len(tensor.shape) != 2 or bias.shape not in ((1, tensor.shape[1]), tensor.shape[1:]):
+            return None
+        (operator, inputs), (weight, old_bias) = self.nodes[tensor.number - 1], self.weights[tensor.number - 1]
+        if weight is None or old_bias is not None:
+            return None
+        sources = (Tensor(number, self.shapes[number]) for number in inputs)
+        return self.add(operator, *sources, weight=weight, bias=bias.reshape(1, -1))
+
+    def finish(self, output: Tensor) -> Graph:
+        """The graph of all that `output` depends on."""
+        needed = {0, output.number}
+        for number in range(output.number, 0, -1):
+            if number in needed:
+                needed.update(self.nodes[number - 1].inputs)
+        renumbered = {old: new for new, old in enumerate(sorted(needed))}
+        kept = [old - 1 for old in renumbered if old]
+        return Graph(
+            tuple(self.weights[old] for old in kept),
+            tuple(Node(self.nodes[old].operator, tuple(renumbered[i] for i in self.nodes[old].inputs)) for old in kept),
+            tuple(self.shapes[old] for old in renumbered),
+        )
+
+
+_apply = jax.jit(lambda operator, *arguments: operator.apply(*arguments), static_argnums=0)
+
+
+def _output_of(operator: Operator, *arguments: Any) -> jax.ShapeDtypeStruct:
+    return _apply.eval_shape(operator, *arguments)

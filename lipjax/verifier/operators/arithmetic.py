@@ -1,0 +1,167 @@
+"""Element-wise arithmetic with constants, batch normalisation and residual sums."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.errors import LipjaxError
+from lipjax.verifier.graph import Affine, Builder, Emit, Shape, Tensor, Weights
+from lipjax.verifier.operators.activations import Relu, Square
+from lipjax.verifier.operators.reading import Call, Reader, Value
+from lipjax.verifier.operators.windows import Window, pointwise
+
+
+@dataclass(frozen=True)
+class Scale(Affine):
+    """weight * x + bias. The weight has the output's rank."""
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        return weight[..., None] * jax.lax.broadcast_to_rank(inputs[0], weight.ndim + 1)
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return 8  # The network may divide, or derive the weight from a variance.
+
+    def window(self, weight: Any, *inputs: Shape) -> Window | None:
+        same_everywhere = np.prod(weight.shape[2:]) == 1 and np.broadcast_shapes(weight.shape, inputs[0]) == inputs[0]
+        return pointwise(inputs[0]) if same_everywhere else None
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        product = emit("Mul", *inputs, weights.weight)
+        return product if weights.bias is None else emit("Add", product, weights.bias)
+
+
+@dataclass(frozen=True)
+class Sum(Affine):
+    subtract: bool = False
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        left, right = (jax.lax.broadcast_to_rank(x, max(x.ndim for x in inputs)) for x in inputs)
+        return left - right if self.subtract else left + right
+
+    def absolute(self, weight: Any, *inputs: Array) -> Array:
+        return Sum().linear(None, *inputs)
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return 1
+
+    def window(self, weight: Any, *inputs: Shape) -> Window | None:
+        return pointwise(inputs[0]) if inputs[0] == inputs[1] else None
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("Sub" if self.subtract else "Add", *inputs)
+
+
+def _with_rank(constant: np.ndarray, rank: int) -> np.ndarray:
+    return constant.reshape((1,) * (rank - constant.ndim) + constant.shape)
+
+
+def scale(builder: Builder, tensor: Tensor, factor: np.ndarray, offset: np.ndarray | None = None) -> Tensor:
+    shape = np.broadcast_shapes(tensor.shape, factor.shape, () if offset is None else offset.shape)
+    if np.broadcast_shapes(tensor.shape, factor.shape) != shape:
+        factor = np.broadcast_to(factor, shape)  # The linear part alone must have the output's shape.
+    bias = None if offset is None else _with_rank(offset, len(shape))
+    return builder.add(Scale(), tensor, weight=_with_rank(factor, len(shape)), bias=bias)
+
+
+def add(builder: Builder, left: Value, right: Value) -> Tensor:
+    if isinstance(left, Tensor) and isinstance(right, Tensor):
+        return builder.add(Sum(), left, right)
+    tensor, offset = (left, right) if isinstance(left, Tensor) else (right, left)
+    assert isinstance(tensor, Tensor)
+    offset = np.asarray(offset)
+    return builder.with_bias(tensor, offset) or scale(builder, tensor, np.ones(()), offset)
+
+
+def _operands(call: Call) -> list[Any]:
+    call.require("broadcast", 1, 0)
+    return [x if isinstance(x, Tensor) else np.asarray(x, float) for x in call.inputs]
+
+
+def _read_sum(call: Call) -> Value:
+    return reduce(
+        lambda a, b: add(call.builder, a, b), sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
+    )
+
+
+def _read_sub(call: Call) -> Tensor:
+    left, right = _operands(call)
+    if not isinstance(right, Tensor):
+        return add(call.builder, left, -right)
+    if isinstance(left, Tensor):
+        return call.builder.add(Sum(subtract=True), left, right)
+    return scale(call.builder, right, -np.ones(()), left)
+
+
+def _read_mul(call: Call) -> Tensor:
+    left, right = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
+    if not isinstance(right, Tensor):
+        return scale(call.builder, left, right)
+    if left != right:
+        raise LipjaxError("a product of two different tensors that depend on the input is not supported")
+    return call.builder.add(Square(), left)
+
+
+def _read_div(call: Call) -> Tensor:
+    call.require("broadcast", 1, 0)
+    return scale(call.builder, call.tensor(), 1 / call.constant(1).astype(float))
+
+
+def _read_batch_norm(call: Call) -> Tensor:
+    call.attribute("momentum", None)  # It acts only in training.
+    for name, value in (("training_mode", 0), ("spatial", 1), ("is_test", 1)):
+        call.require(name, value)
+    tensor = call.tensor()
+    gain, offset, mean, variance = (
+        call.constant(position).astype(float).reshape(-1, *[1] * (len(tensor.shape) - 2)) for position in range(1, 5)
+    )
+    # Two steps, so that the rounding allowance sees both the mean and the offset even where they cancel.
+    centred = scale(call.builder, tensor, np.ones(()), -mean)
+    return scale(call.builder, centred, gain / np.sqrt(variance + call.attribute("epsilon", 1e-5)), offset)
+
+
+def _limited(builder: Builder, tensor: Tensor, limit: Any, side: int) -> Tensor:
+    """max(x, limit) for side 1 and min(x, limit) for side -1, through a ReLU that the search can split."""
+    limit, sign = np.asarray(limit, float), np.array(float(side))
+    if (side * limit < -1e38).all():
+        return tensor
+    if side == 1:
+        return scale(builder, builder.add(Relu(), scale(builder, tensor, sign, -limit)), sign, limit)
+    return builder.add(Sum(subtract=True), tensor, builder.add(Relu(), scale(builder, tensor, -sign, -limit)))
+
+
+def _read_clip(call: Call) -> Tensor:
+    floored = _limited(call.builder, call.tensor(), call.setting("min", 1, -np.inf), 1)
+    return _limited(call.builder, floored, call.setting("max", 2, np.inf), -1)
+
+
+def _read_extreme(call: Call, side: int) -> Tensor:
+    tensor, *limits = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
+    if any(isinstance(limit, Tensor) for limit in limits):
+        raise LipjaxError("all of its inputs but one must be constants")
+    return reduce(lambda x, limit: _limited(call.builder, x, limit, side), limits, tensor)
+
+
+def _two_slopes(call: Call, negative: Any) -> Tensor:
+    builder, tensor, slope = call.builder, call.tensor(), np.asarray(negative, float)
+    return builder.add(Sum(), scale(builder, tensor, slope), scale(builder, builder.add(Relu(), tensor), 1 - slope))
+
+
+READERS: dict[str, Reader] = {
+    "Add": _read_sum,
+    "Sum": _read_sum,
+    "Sub": _read_sub,
+    "Mul": _read_mul,
+    "Div": _read_div,
+    "Neg": lambda call: scale(call.builder, call.tensor(), -np.ones(())),
+    "BatchNormalization": _read_batch_norm,
+    "Clip": _read_clip,
+    "Max": lambda call: _read_extreme(call, 1),
+    "Min": lambda call: _read_extreme(call, -1),
+    "Abs": lambda call: _two_slopes(call, -1),
+    "LeakyRelu": lambda call: _two_slopes(call, call.attribute("alpha", 0.01)),
+    "PRelu": lambda call: _two_slopes(call, call.constant(1)),
+}

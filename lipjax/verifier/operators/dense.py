@@ -1,0 +1,96 @@
+"""Products with a constant matrix."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.errors import LipjaxError
+from lipjax.lipschitz.rounding import HIGHEST
+from lipjax.verifier.graph import Affine, Builder, Emit, Graph, Shape, Tensor, Weights
+from lipjax.verifier.operators.arithmetic import add, scale
+from lipjax.verifier.operators.reading import Call, Reader, Value
+from lipjax.verifier.operators.shaping import reshape, swap_last_axes
+
+
+@dataclass(frozen=True)
+class Dense(Affine):
+    """It maps the last axis. The weight is [outputs, inputs]."""
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        *leading, size, lanes = inputs[0].shape
+        if np.prod(leading) == 1:
+            return jnp.matmul(weight, inputs[0].reshape(size, lanes), precision=HIGHEST).reshape(*leading, -1, lanes)
+        return jnp.einsum("oi,...ib->...ob", weight, inputs[0], precision=HIGHEST)
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        # Adding the zero of a dead ReLU is exact.
+        return jnp.sum(magnitudes[0] != 0, axis=-2, keepdims=True, dtype=jnp.float32) + 4
+
+    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
+        return len(weight)
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        if weights.bias is not None and weights.bias.shape == (1, len(weights.weight)):
+            return emit("Gemm", *inputs, weights.weight, weights.bias[0], transB=1)
+        product = emit("MatMul", *inputs, weights.weight.T)
+        return product if weights.bias is None else emit("Add", product, weights.bias)
+
+
+def followed_by(graph: Graph, matrix: Any, offset: Any = None) -> Graph:
+    """The graph that computes `matrix @ outputs + offset`, such as the margins between classes."""
+    builder = Builder(graph)
+    flat = reshape(builder, builder.last, (1, graph.n_outputs))
+    return builder.finish(builder.add(Dense(), flat, weight=matrix, bias=None if offset is None else offset[None]))
+
+
+def _product(builder: Builder, left: Value, right: Value) -> Tensor:
+    if isinstance(left, Tensor) == isinstance(right, Tensor):
+        raise LipjaxError("one of its factors must be a constant")
+    tensor, matrix = (left, right) if isinstance(left, Tensor) else (right, left)
+    assert isinstance(tensor, Tensor) and isinstance(matrix, np.ndarray)
+    if np.prod(matrix.shape[:-2]) != 1:
+        raise LipjaxError("a stack of constant matrices is not supported")
+    shape = np.broadcast_shapes(left.shape[:-2], right.shape[:-2]) + left.shape[-2:-1]
+    shape += right.shape[-1:] if len(right.shape) > 1 else ()
+    matrix = matrix.reshape(matrix.shape[-2:])
+    if tensor is left:
+        return reshape(builder, builder.add(Dense(), tensor, weight=np.atleast_2d(matrix.T)), shape)
+    columns = tensor if len(tensor.shape) > 1 else reshape(builder, tensor, (*tensor.shape, 1))
+    product = builder.add(Dense(), swap_last_axes(builder, columns), weight=np.atleast_2d(matrix))
+    return reshape(builder, swap_last_axes(builder, product), shape)
+
+
+def _read_matmul(call: Call) -> Tensor:
+    left, right = call.inputs
+    assert left is not None and right is not None
+    return _product(call.builder, left, right)
+
+
+def _read_gemm(call: Call) -> Tensor:
+    builder, alpha, beta = call.builder, call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    call.require("broadcast", 1, 0)
+    factors: list[Value] = []
+    for value, name in zip(call.inputs, ("transA", "transB"), strict=False):
+        if value is None or len(value.shape) != 2:
+            raise LipjaxError("its factors must be matrices")
+        flip = call.attribute(name, 0)
+        if isinstance(value, Tensor):
+            factors.append(swap_last_axes(builder, value) if flip else value)
+        else:
+            factors.append(alpha * (value.T if flip else value).astype(float))
+    product, offset = _product(builder, *factors), call.inputs[2] if len(call.inputs) > 2 else None
+    if offset is None:
+        return product
+    return add(
+        builder,
+        product,
+        scale(builder, offset, np.array(beta))
+        if isinstance(offset, Tensor)
+        else np.asarray(beta * offset.astype(float)),
+    )
+
+
+READERS: dict[str, Reader] = {"MatMul": _read_matmul, "Gemm": _read_gemm}

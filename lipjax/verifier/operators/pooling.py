@@ -1,0 +1,152 @@
+"""Average and max pooling, and sums over whole axes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.errors import LipjaxError
+from lipjax.runtime.primitives import pairwise_sum
+from lipjax.verifier.graph import Affine, Emit, Operator, Shape, Tensor, Weights
+from lipjax.verifier.operators.arithmetic import scale
+from lipjax.verifier.operators.convolution import Sliding
+from lipjax.verifier.operators.reading import Call, Reader
+from lipjax.verifier.operators.shaping import reshape
+from lipjax.verifier.operators.windows import Window, read_window, sources, unfold
+
+
+@dataclass(frozen=True)
+class AveragePool(Sliding):
+    """The padding counts as zeros."""
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        return pairwise_sum(unfold(inputs[0], self.geometry), axis=2) / self.geometry.taps
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return self.geometry.taps + 4
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("AveragePool", *inputs, count_include_pad=1, **self.geometry.onnx_attributes())
+
+
+@dataclass(frozen=True)
+class Taps(Sliding):
+    """[N, C, ...] to [N, taps * C, ...]. A tap in the padding repeats one of its window that is not."""
+
+    def _places(self, spatial: Shape) -> tuple[np.ndarray, bool]:
+        places = sources(self.geometry, spatial)
+        return np.where(places < 0, places.max(axis=0), places), bool((places < 0).any())
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        (values,) = inputs
+        n, channels, *spatial, lanes = values.shape
+        places, padded = self._places(tuple(spatial))
+        columns = values.reshape(n, channels, -1, lanes)[:, :, places] if padded else unfold(values, self.geometry)
+        return columns.swapaxes(1, 2).reshape(n, -1, *self.geometry.positions(tuple(spatial)), lanes)
+
+    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
+        return int(np.bincount(self._places(inputs[0][2:])[0].ravel()).max())
+
+    def window(self, weight: Any, *inputs: Shape) -> Window | None:
+        return None if self._places(inputs[0][2:])[1] else self.geometry
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        raise LipjaxError("a graph that was rewritten for bounds cannot be written; write the original")
+
+
+@dataclass(frozen=True)
+class MaxPool(Operator):
+    geometry: Window
+
+    def apply(self, weights: Weights, *inputs: Array) -> Array:
+        taps = Taps(self.geometry).linear(None, *inputs)
+        return taps.reshape(len(taps), self.geometry.taps, -1, *taps.shape[2:]).max(axis=1)
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("MaxPool", *inputs, **self.geometry.onnx_attributes())
+
+
+@dataclass(frozen=True)
+class SumAxes(Affine):
+    """It keeps the axes, with length 1."""
+
+    axes: Shape
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        return jnp.sum(inputs[0], axis=self.axes, keepdims=True)
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return math.prod(magnitudes[0].shape[axis] for axis in self.axes) + 1
+
+    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
+        return 1
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("ReduceSum", *inputs, np.array(self.axes, np.int64))
+
+
+def _read_pool_window(call: Call) -> tuple[Window, Window]:
+    """The window with the further padding that ceil_mode implies, and as declared."""
+    automatic = call.unread.get("auto_pad", b"NOTSET") != b"NOTSET"
+    declared = window = read_window(call, tuple(call.attribute("kernel_shape")))
+    spatial = call.tensor().shape[2:]
+    if call.require("ceil_mode", 0, 1):
+        extra = -(np.array(spatial) + window.before + window.after - window.reach) % window.stride
+        if automatic and extra.any():
+            raise LipjaxError("ceil_mode with auto_pad is ambiguous; use pads")
+        # A last window that would start in the padding is left out.
+        last_start = np.array(spatial) + window.after + extra - window.reach
+        window = window._replace(after=tuple((window.after + np.where(last_start < spatial, extra, 0)).tolist()))
+    if (sources(window, spatial) < 0).all(axis=0).any():
+        raise LipjaxError("one of its windows lies wholly in the padding")
+    return window, declared
+
+
+def _read_average_pool(call: Call) -> Tensor:
+    (window, declared), spatial = _read_pool_window(call), call.tensor().shape[2:]
+    counted = sources(window, spatial)
+    if call.require("count_include_pad", 0, 1):
+        padded = tuple((np.array(spatial) + declared.before + declared.after).tolist())
+        extra = tuple((np.array(window.after) - declared.after).tolist())
+        counted = sources(window.unpadded()._replace(after=extra), padded)
+    mean = call.builder.add(AveragePool(window), call.tensor())
+    counts = (counted >= 0).sum(axis=0).reshape(mean.shape[2:])
+    return mean if (counts == window.taps).all() else scale(call.builder, mean, window.taps / counts)
+
+
+def _read_max_pool(call: Call) -> Tensor:
+    call.require("storage_order", 0, 1)  # It concerns only the second output, which is refused if it is used.
+    return call.builder.add(MaxPool(_read_pool_window(call)[0]), call.tensor())
+
+
+def _read_global(call: Call, operator: type[AveragePool] | type[MaxPool]) -> Tensor:
+    spatial = call.tensor().shape[2:]
+    return call.builder.add(operator(Window.plain(spatial, spatial)), call.tensor())
+
+
+def _read_reduction(call: Call, mean: bool) -> Tensor:
+    tensor, rank = call.tensor(), len(call.tensor().shape)
+    keep, skip_if_empty = call.attribute("keepdims", 1), call.attribute("noop_with_empty_axes", 0)
+    axes = np.lib.array_utils.normalize_axis_tuple([int(axis) for axis in call.setting("axes", 1, [])], rank)
+    if not axes and skip_if_empty:
+        return tensor
+    axes = axes or tuple(range(rank))
+    total = call.builder.add(SumAxes(axes), tensor)
+    if mean:
+        total = scale(call.builder, total, np.array(math.prod(total.shape) / math.prod(tensor.shape)))
+    return (
+        total if keep else reshape(call.builder, total, [n for axis, n in enumerate(total.shape) if axis not in axes])
+    )
+
+
+READERS: dict[str, Reader] = {
+    "AveragePool": _read_average_pool,
+    "MaxPool": _read_max_pool,
+    "GlobalAveragePool": lambda call: _read_global(call, AveragePool),
+    "GlobalMaxPool": lambda call: _read_global(call, MaxPool),
+    "ReduceSum": lambda call: _read_reduction(call, mean=False),
+    "ReduceMean": lambda call: _read_reduction(call, mean=True),
+}

@@ -1,0 +1,61 @@
+"""What a family of operators sees of one ONNX node."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lipjax.errors import LipjaxError
+from lipjax.verifier.graph import Builder, Tensor
+
+Value = Tensor | np.ndarray
+"""What depends on the network's input, or a constant."""
+
+REQUIRED: Any = object()
+
+
+class Call:
+    """An attribute that no reader asks for stays in `unread`, and the node is then refused."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        opset: int,
+        n_outputs: int,
+    ) -> None:
+        self.builder, self.inputs, self.opset, self.n_outputs = builder, list(inputs), opset, n_outputs
+        self.unread = dict(attributes)
+
+    def attribute(self, name: str, default: Any = REQUIRED) -> Any:
+        value = self.unread.pop(name, default)
+        if value is REQUIRED:
+            raise LipjaxError(f"the attribute {name} is missing")
+        return value.decode() if isinstance(value, bytes) else value
+
+    def require(self, name: str, *allowed: Any) -> Any:
+        """An attribute of which only some values are supported. The first is its default."""
+        value = self.attribute(name, allowed[0])
+        if value not in allowed:
+            raise LipjaxError(f"{name}={value!r} is not supported")
+        return value
+
+    def tensor(self, position: int = 0) -> Tensor:
+        value = self.inputs[position]
+        if not isinstance(value, Tensor):
+            raise LipjaxError(f"input {position} must be the one that depends on the network's input")
+        return value
+
+    def constant(self, position: int, default: Any = REQUIRED) -> Any:
+        value = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(value, Tensor) or (value is None and default is REQUIRED):
+            raise LipjaxError(f"input {position} must be a constant")
+        return default if value is None else value
+
+    def setting(self, name: str, position: int, default: Any = REQUIRED) -> Any:
+        """What older opsets give as an attribute and newer ones as an input."""
+        return self.attribute(name) if name in self.unread else self.constant(position, default)
+
+
+Reader = Callable[[Call], Value | list[Tensor]]

@@ -1,0 +1,1 @@
+"""A complete search: an attack for witnesses, and branch and bound for proofs."""

@@ -1,0 +1,165 @@
+"""Branch and bound on the inputs, for networks that have few."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from lipjax.runtime.primitives import sum_rows
+from lipjax.runtime.tiered import tiered
+from lipjax.verifier.bounds.backward import Backward, span_of
+from lipjax.verifier.bounds.crown import enclose_by_crown, lowest_value
+from lipjax.verifier.bounds.intervals import Enclosure, all_finite
+from lipjax.verifier.graph import Affine, Graph
+from lipjax.verifier.operators.activations import Activation, Span
+from lipjax.verifier.properties import round_to_float32
+from lipjax.verifier.search.attack import Attack
+from lipjax.verifier.search.problem import Problem
+
+
+class _Bounded(NamedTuple):
+    """Each constraint is at least `least` + sum_i |slope_i| * (distance of input i from the corner that is worst)."""
+
+    least: Any
+    """[constraints, boxes]"""
+    by_interval: Any
+    at_centre: Any
+    slope: Any
+    """[inputs, constraints, boxes]"""
+    blame: Any
+    """[inputs, constraints, boxes]: how much of the relaxations' loss each input's width causes."""
+
+
+def _blame(graph: Graph, known: list[Enclosure], coefficients: dict[int, Array]) -> Array:
+    """Share each neuron's loss among the inputs, by how far each moves the neuron."""
+    n, n_boxes = graph.n_inputs, known[0].lower.shape[-1]
+    moves = [jnp.eye(n, dtype=jnp.float32)[:, :, None] * known[0].deviation.reshape(n, 1, n_boxes)]
+    blame = jnp.zeros((n, graph.n_outputs, n_boxes), jnp.float32)
+    for number, ((operator, inputs), weights) in enumerate(zip(graph.nodes, graph.weights, strict=True), 1):
+        if isinstance(operator, Affine):
+            moved = operator.linear(weights.weight, *(moves[i].reshape(*graph.shapes[i], -1) for i in inputs))
+            moves.append(moved.reshape(-1, n, n_boxes))
+        elif isinstance(operator, Activation):
+            span = Span(*(part.reshape(-1, 1, n_boxes) for part in span_of(graph, known, number)))
+            lines = operator.lines(span, operator.usual_choice(span))
+            point = operator.split_point(span.lower, span.upper) - span.centre
+            gap = (lines.upper_slope - lines.lower_slope) * point + lines.upper_offset - lines.lower_offset
+            reach = jnp.abs(moves[inputs[0]])
+            shares = reach * gap / (reach.sum(axis=1, keepdims=True) + 1e-30)
+            blame += sum_rows(shares[:, :, None] * jnp.abs(coefficients[number]))
+            moves.append(moves[inputs[0]] * lines.upper_slope)
+    return blame
+
+
+@tiered
+def _bound(graph: Graph, lower: Any, upper: Any) -> _Bounded:
+    n_boxes, n_outputs = lower.shape[1], graph.n_outputs
+    known = enclose_by_crown(graph, *(side.reshape(*graph.shapes[0], n_boxes) for side in (lower, upper)), False)
+    seed = jnp.broadcast_to(jnp.eye(n_outputs, dtype=jnp.float32)[:, None, :, None], (n_outputs, 1, n_outputs, n_boxes))
+    pulled = Backward(graph, known).pull(len(graph.nodes), seed)
+    centre, usable = known[-1].centre.reshape(n_outputs, n_boxes), all_finite(known)[None]
+    least, by_interval = lowest_value(centre, pulled.bound[0]), known[-1].lower.reshape(n_outputs, n_boxes)
+    return _Bounded(
+        *(jnp.where(usable, bound, -jnp.inf) for bound in (least, by_interval)),
+        centre,
+        pulled.coefficients[0][:, 0],
+        _blame(graph, known, pulled.coefficients),
+    )
+
+
+def _unsafe_parts(bounded: _Bounded, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each constraint, a box outside which it is positive, as [inputs, constraints, boxes]."""
+    slope = bounded.slope.astype(float)
+    with np.errstate(all="ignore"):
+        room = np.nan_to_num(-bounded.least.astype(float) / np.abs(slope), nan=np.inf, posinf=np.inf) * (1 + 1e-9)
+    low, high = lower.astype(float)[:, None], upper.astype(float)[:, None]
+    inner_low, inner_high = np.nextafter(high - room, -np.inf), np.nextafter(low + room, np.inf)
+    return np.where(slope < 0, np.maximum(low, inner_low), low), np.where(slope > 0, np.minimum(high, inner_high), high)
+
+
+class InputSearch:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        widest = max(map(math.prod, problem.graph.shapes))
+        self._batch = int(np.clip(1 << (2**12 // widest).bit_length(), 8, 128))
+        # A column is a box: its lower corner, its upper corner, its bound, and 1 for each clause not yet refuted.
+        root = np.concatenate([problem.lower, problem.upper, [-np.inf], np.ones(problem.clauses.shape[1])])
+        self._waiting = [root.astype(np.float32)[:, None]]
+        self._last = self._waiting[0]
+        self.is_stuck = False
+        """Whether a box that cannot be split stayed undecided."""
+        self.visited = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._waiting
+
+    def _pop(self) -> np.ndarray:
+        parts = [self._waiting.pop()]
+        while self._waiting and sum(part.shape[1] for part in parts) < self._batch:
+            parts.append(self._waiting.pop())
+        boxes, n = np.concatenate(parts, axis=1), len(self._problem.lower)
+        # The least bound goes first, since a witness is likeliest there.
+        boxes = boxes[:, np.argsort(boxes[2 * n], kind="stable")]
+        if boxes.shape[1] > self._batch:
+            self._waiting.append(boxes[:, self._batch :])
+        return boxes[:, : self._batch]
+
+    def step(self) -> None:
+        problem, boxes = self._problem, self._pop()
+        n, count = len(problem.lower), boxes.shape[1]
+        filled = boxes[:, np.arange(self._batch) % count]
+        bounded = _Bounded(*(part[..., :count] for part in _bound(problem.graph, filled[:n], filled[n : 2 * n])))
+        lower, upper, self._last = boxes[:n], boxes[n : 2 * n], boxes
+        self.visited += count
+        problem.try_points(lower / 2 + upper / 2, problem.worst_of_clauses(bounded.at_centre).min(axis=0))
+
+        least = np.maximum(bounded.least, bounded.by_interval)
+        low_parts, high_parts = _unsafe_parts(bounded, lower, upper)
+        lows = np.stack([low_parts[:, members].max(axis=1) for members in problem.clauses.T], axis=1)
+        highs = np.stack([high_parts[:, members].min(axis=1) for members in problem.clauses.T], axis=1)
+        bounds = problem.worst_of_clauses(least)
+        is_open = (boxes[2 * n + 1 :] > 0) & ~(bounds > 0) & ~(lows > highs).any(axis=0)
+        lower = round_to_float32(lows.min(axis=1, where=is_open, initial=np.inf), -1)
+        upper = round_to_float32(highs.max(axis=1, where=is_open, initial=-np.inf), 1)
+
+        # Split for the constraint that is closest to refuting the clause that is furthest from it.
+        clause, each = np.where(is_open, np.maximum(bounds, -1e30), np.inf).argmin(axis=0), np.arange(count)
+        constraint = np.where(problem.clauses[:, clause], np.maximum(least, -1e30), -np.inf).argmax(axis=0)
+        with np.errstate(all="ignore"):
+            width, kept = boxes[n : 2 * n] - boxes[:n], is_open.any(axis=0)
+            gain = bounded.blame[:, constraint, each] + 0.1 * np.abs(bounded.slope[:, constraint, each]) * width / 2
+            gain = np.nan_to_num(gain / width * (upper - lower)) + 1e-20 * (upper - lower)
+        children = np.concatenate([lower, upper, bounds[clause, each][None], is_open], dtype=np.float32)
+        self._split(children[:, kept], gain[:, kept])
+
+    def _split(self, boxes: np.ndarray, gain: np.ndarray) -> None:
+        """Halve each box, and again while the next batch has room."""
+        n, first = len(gain), True
+        while boxes.shape[1] and (first or (not self._waiting and 2 * boxes.shape[1] <= self._batch)):
+            middle = boxes[:n] / 2 + boxes[n : 2 * n] / 2
+            possible = (boxes[:n] < middle) & (middle < boxes[n : 2 * n])
+            if not (splittable := possible.any(axis=0)).all():
+                if not first:
+                    break
+                self._give_up(boxes[:, ~splittable])
+                boxes, gain, middle, possible = (x[:, splittable] for x in (boxes, gain, middle, possible))
+            axis, each = np.where(possible, gain, -1).argmax(axis=0), np.arange(boxes.shape[1])
+            above, below, gain = boxes.copy(), boxes.copy(), gain.copy()
+            above[axis, each] = below[n + axis, each] = middle[axis, each]
+            gain[axis, each] /= 2
+            boxes, gain, first = np.concatenate([below, above], axis=1), np.tile(gain, 2), False
+        if boxes.shape[1]:
+            self._waiting.append(boxes)
+
+    def _give_up(self, boxes: np.ndarray) -> None:
+        self.is_stuck, n = True, len(self._problem.lower)
+        self._problem.try_points(np.stack([boxes[:n, 0], boxes[n : 2 * n, 0]], axis=1), np.zeros(2))
+
+    def guide(self, attack: Attack) -> None:
+        """Attack the boxes that have resisted so far."""
+        n = len(self._problem.lower)
+        oldest_and_newest = np.concatenate([self._last[:, ::2], *(part[:, :4] for part in self._waiting[:16])], axis=1)
+        attack.run((oldest_and_newest[:n], oldest_and_newest[n : 2 * n]))

@@ -1,0 +1,59 @@
+"""Check a witness on the original ONNX file, with a runtime that shares no code with the verifier."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from lipjax.verifier.onnx_models import network_input
+from lipjax.verifier.properties import Property, round_to_float32
+
+
+class Witness(NamedTuple):
+    inputs: np.ndarray
+    outputs: np.ndarray
+
+
+class Original:
+    """A network as its file defines it."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._model = model
+        self._name, self._shape, self._dtype = network_input(model)
+
+    def count_values(self) -> tuple[int, int]:
+        """The numbers of inputs and of outputs."""
+        zeros = np.zeros(self._shape)
+        return zeros.size, len(self(zeros))
+
+    @cached_property
+    def _runtime(self) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        try:
+            return onnxruntime.InferenceSession(self._model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception:  # Its errors share no base class. It lacks, for one, convolutions in float64.
+            from onnx.reference import ReferenceEvaluator
+
+            return ReferenceEvaluator(self._model)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        (outputs,) = self._runtime.run(None, {self._name: inputs.astype(self._dtype).reshape(self._shape)})
+        return np.asarray(outputs, float).ravel()
+
+    def confirm(self, unsafe: Property, point: np.ndarray) -> Witness | None:
+        """The witness at `point`, once that is moved into the nearest box, if the network's output there is unsafe."""
+        if point.shape != (unsafe.n_inputs,) or not np.isfinite(point).all() or not unsafe.cases:
+            return None
+        lower, upper, _ = min(unsafe.cases, key=lambda case: np.maximum(case.lower - point, point - case.upper).max())
+        # Take a float32 wherever the box has one, so that every reader of the witness runs the very same input.
+        single = np.clip(point.astype(np.float32), round_to_float32(lower, 1), round_to_float32(upper, -1))
+        for inputs in (np.clip(single, lower, upper), np.clip(point, lower, upper))[: 1 + (self._dtype == np.float64)]:
+            outputs = self(inputs)
+            if len(outputs) == unsafe.n_outputs and unsafe.is_violated_by(inputs, outputs):
+                return Witness(inputs, outputs)
+        return None
