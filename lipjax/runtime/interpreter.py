@@ -134,12 +134,14 @@ class Program:
     def _inline(self, closed: Any, arguments: list[int], equations: list[Any]) -> list[int]:
         jaxpr = closed.jaxpr
         slots = dict(zip(jaxpr.invars, arguments, strict=True))
-        slots |= {
-            v: self._new_slot(np.asarray(c, v.aval.dtype)) for v, c in zip(jaxpr.constvars, closed.consts, strict=True)
-        }
+
+        def constant(value: Any, aval: Any) -> int:
+            return self._new_slot(np.asarray(value, aval.dtype))
+
+        slots |= {v: constant(c, v.aval) for v, c in zip(jaxpr.constvars, closed.consts, strict=True)}
 
         def slot_of(atom: Any) -> int:
-            return self._new_slot(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else slots[atom]
+            return constant(atom.val, atom.aval) if isinstance(atom, Literal) else slots[atom]
 
         for equation in jaxpr.eqns:
             name, inputs = equation.primitive.name, [slot_of(atom) for atom in equation.invars]

@@ -8,14 +8,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 import numpy as np
 
 from lipjax.runtime.interpreter import Program
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Compiling takes several times as long as tracing, and runs beside the interpreter.
 PATIENCE = 1.5
@@ -53,7 +51,7 @@ class _Specialised:
         return jax.tree.unflatten(self._structure, outputs)
 
 
-def tiered(function: Function) -> Function:
+def tiered(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `jax.jit` for a function of pytrees of arrays, but for the host: it returns NumPy arrays."""
     jitted = jax.jit(function)
     known: OrderedDict[Any, _Specialised] = OrderedDict()
@@ -64,9 +62,10 @@ def tiered(function: Function) -> Function:
         leaves = [np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype)) for leaf in leaves]
         arguments = jax.tree.unflatten(structure, leaves)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        specialised = known[signature] = known.pop(signature, None) or _Specialised(jitted, arguments)
+        specialised = known[signature] = known.get(signature) or _Specialised(jitted, arguments)
+        known.move_to_end(signature)
         if len(known) > _MOST_SHAPES:
             known.popitem(last=False)
         return specialised(arguments, leaves)
 
-    return cast(Function, call)
+    return call

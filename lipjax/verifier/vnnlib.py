@@ -120,7 +120,7 @@ def _join(parts: list[Alternatives], every: bool) -> Alternatives:
 def _formula(expression: Expression, declared: set[str], holds: bool = True) -> Alternatives:
     if expression in ("true", "false"):
         return [[]] if (expression == "true") == holds else []
-    head, *rest = expression if isinstance(expression, list) and expression else [None]
+    head, *rest = expression if isinstance(expression, list) and expression else [""]
     if head == "not" and len(rest) == 1:
         return _formula(rest[0], declared, not holds)
     if head in ("and", "or"):

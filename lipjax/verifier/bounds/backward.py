@@ -47,13 +47,8 @@ def through_lines(coefficients: Array, lines: Lines) -> tuple[Array, Array]:
 
 
 class Backward:
-    def __init__(
-        self, graph: Graph, known: list[Enclosure], cone: Mapping[int, Patch] | None = None, tangents: bool = False
-    ) -> None:
-        """Everything that does not depend on the rows is prepared here, outside any loop over them.
-
-        With `tangents`, lines take each activation's slope in the centre run instead of CROWN's.
-        """
+    def __init__(self, graph: Graph, known: list[Enclosure], cone: Mapping[int, Patch] | None = None) -> None:
+        """Everything that does not depend on the rows is prepared here, outside any loop over them."""
         self._graph, self._cone = graph, cone
         self._positions = graph.shapes[max(cone)][2:] if cone else ()
         self._noise: dict[int, Array] = {}
@@ -64,7 +59,7 @@ class Backward:
                 enclosure = as_source(enclosure.lower, enclosure.upper, enclosure.centre, len(graph.nodes))
             elif isinstance(operator := graph.nodes[number - 1].operator, Activation):
                 span = span_of(graph, known, number)
-                lines = operator.lines(span, operator.tangent_choice(span) if tangents else operator.usual_choice(span))
+                lines = operator.lines(span, operator.usual_choice(span))
                 self._lines[number] = Lines(*(self.view(number, part) for part in lines))
             if enclosure.noise is not None:
                 self._noise[number] = self.view(number, enclosure.noise)
@@ -128,7 +123,7 @@ class Backward:
                 incoming, offsets = (
                     relax(number, coefficients) if relax else through_lines(coefficients, self._lines[number])
                 )
-                pulled, terms = [incoming], terms + offsets
+                pulled, terms = [incoming], offsets if terms is None else terms + offsets
             if terms is not None:
                 bound += sum_rows(terms)
             for source, part in zip(inputs, pulled, strict=True):

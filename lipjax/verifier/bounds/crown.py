@@ -10,14 +10,15 @@ from jaxtyping import Array, ArrayLike
 from lipjax.lipschitz import rounding_allowance
 from lipjax.runtime.primitives import look_up, stored
 from lipjax.runtime.schedule import current_schedule
-from lipjax.verifier.bounds.backward import Backward
+from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
 from lipjax.verifier.bounds.cones import cone_of, is_box
 from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose_input, enclose_next
-from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.bounds.rewriting import Larger, without_max_pools
 from lipjax.verifier.graph import Affine, Graph
-from lipjax.verifier.operators.activations import Activation
+from lipjax.verifier.operators.activations import Activation, Span
 
 _FEWEST_UNITS = 8
+_SLOPE_STEP, _MOST_STEPPED = 0.2, 32
 
 
 def activations_of(graph: Graph) -> dict[int, tuple[Activation, int]]:
@@ -42,11 +43,11 @@ def lowest_value(centre: Array, deviation: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
 
-def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, tangents: bool = False) -> Enclosure:
+def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) -> Enclosure:
     """The last known tensor, with CROWN's bounds wherever its reader is not yet linear."""
     target, old = len(known) - 1, known[-1]
     cone = cone_of(graph, target)
-    backward, n_boxes = Backward(graph, known, cone, tangents), old.lower.shape[-1]
+    backward, n_boxes = Backward(graph, known, cone), old.lower.shape[-1]
     # A unit is a channel at all of its positions in a cone, and otherwise one neuron.
     n_units = graph.shapes[target][1] if cone else math.prod(graph.shapes[target])
     lower, upper, centre = (part.reshape(n_units, -1, n_boxes) for part in (old.lower, old.upper, old.centre))
@@ -68,7 +69,7 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, ta
         picked = jax.nn.one_hot(slot, step, axis=2, dtype=jnp.float32)
         bound = backward.pull(target, stored(jnp.concatenate([picked, -picked], axis=2))).bound
         pairs = bound.reshape(n_positions, 2, step, n_boxes).transpose(0, 3, 2, 1).reshape(-1, 2)
-        own = jnp.moveaxis(look_up(pairs, first_row + jnp.clip(slot, 0, step - 1)), -1, 0)
+        own = jnp.moveaxis(look_up(pairs, jnp.clip(slot, 0, step - 1) + first_row), -1, 0)
         return jnp.where(((slot >= 0) & (slot < step))[None], own, found)
 
     unknown = jnp.full((2, *lower.shape), -jnp.inf, jnp.float32)
@@ -90,17 +91,42 @@ def enclose_by_crown(graph: Graph, lower: Array, upper: Array, with_output: bool
     return known
 
 
+def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
+    """The output again, after each of its bounds has moved its slopes one step up its gradient."""
+    backward, output, size = Backward(graph, known), known[-1], graph.n_outputs
+    operators = {number: operator for number, (operator, _) in activations_of(graph).items()}
+    spans = {n: Span(*(backward.view(n, part) for part in span_of(graph, known, n))) for n in operators}
+    signs = np.hstack([np.eye(size), -np.eye(size)], dtype=np.float32)[:, None, :, None]
+    seed = jnp.broadcast_to(signs, (*signs.shape[:3], output.lower.shape[-1]))
+
+    def bound(choices: dict[int, Array]) -> Array:
+        def relax(n: int, coefficients: Array) -> tuple[Array, Array]:
+            return through_lines(coefficients, operators[n].lines(spans[n], choices[n]))
+
+        return backward.pull(len(graph.nodes), seed, relax).bound
+
+    usual = {n: jnp.repeat(operators[n].usual_choice(spans[n]), 2 * size, axis=2) for n in operators}
+    gradient = jax.grad(lambda choices: bound(choices).sum())(usual)
+    stepped = bound({n: jnp.clip(usual[n] + _SLOPE_STEP * jnp.sign(gradient[n]), 0, 1) for n in operators})
+    below, above = stepped.reshape(2, *output.lower.shape)
+    return output._replace(
+        lower=jnp.maximum(output.lower, lowest_value(output.centre, below)),
+        upper=jnp.minimum(output.upper, -lowest_value(-output.centre, above)),
+    )
+
+
 def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array, Array]:
     """`crown_bounds` for a graph without max pools, with the boxes along the last axis."""
     known = enclose_by_crown(graph, lower, upper)
-    if not has_exact_interval(graph, len(graph.nodes)):
-        known[-1] = _tighten(graph, known, None, tangents=True)
+    # CROWN's rule for slopes was made for a ReLU. Inside a max pool it is only a guess.
+    if graph.n_outputs <= _MOST_STEPPED and any(isinstance(node.operator, Larger) for node in graph.nodes):
+        known[-1] = _with_stepped_slopes(graph, known)
     return as_rows(graph, known)
 
 
 @jax.jit
 def crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
-    """Linear relaxation with CROWN's slopes, and at the output also with tangents. All boxes share one compiled program."""
+    """Linear relaxation with CROWN's slopes. All boxes share one compiled program."""
     rewritten = without_max_pools(graph)
 
     def one_box(box: tuple[Array, Array]) -> tuple[Array, Array]:

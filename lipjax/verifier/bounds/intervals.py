@@ -55,7 +55,7 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     # Pulling coefficients back through the operator, and adding them to other nodes', rounds too.
     fan_out = operator.fan_out(weight, shape, *(x.lower.shape[:-1] for x in inputs))
     if isinstance(roundings, int) and roundings == 0:
-        moved = Enclosure(*(operator.apply(weights, *(x[part] for x in inputs)) for part in range(3)), None)  # type: ignore[call-arg, misc]
+        moved = _monotone(operator, weights, *inputs)
         return moved if fan_out == 1 else moved._replace(noise=rounding_allowance(moved.deviation, fan_out + n_nodes))
 
     middles = [x.lower / 2 + x.upper / 2 for x in inputs]
@@ -82,8 +82,9 @@ def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclos
     return after._replace(noise=3 * operator.error(after.magnitude) + rounding_allowance(reach, roundings))
 
 
-def _monotone(operator: Operator, weights: Weights, before: Enclosure) -> Enclosure:
-    return Enclosure(*(operator.apply(weights, part) for part in before[:3]), None)  # type: ignore[call-arg, misc]
+def _monotone(operator: Operator, weights: Weights, *inputs: Enclosure) -> Enclosure:
+    lower, upper, centre = (operator.apply(weights, *parts) for parts in zip(*(x[:3] for x in inputs), strict=True))
+    return Enclosure(lower, upper, centre, None)
 
 
 def enclose_input(graph: Graph, lower: Array, upper: Array) -> Enclosure:
@@ -114,7 +115,7 @@ def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
 
 def _floor(operator: Affine, weights: Weights, inputs: list[Enclosure]) -> Array:
     """A sum of non-negative terms stays above its bias however it is rounded, which a logarithm needs to know."""
-    positive = weights.weight is None or jnp.all(weights.weight >= 0)
+    positive: ArrayLike = weights.weight is None or jnp.all(weights.weight >= 0)
     if isinstance(operator, Sum) and operator.subtract:
         positive = False
     for x in inputs:

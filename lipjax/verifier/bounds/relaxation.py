@@ -1,5 +1,6 @@
 """The relaxation of one box, from the host: bound batches of rows, and tighten the neurons' own bounds."""
 
+import copy
 import math
 import time
 from typing import Any
@@ -55,11 +56,20 @@ class Relaxation:
         """For at most `batch` rows."""
         count = len(rows.probe)
         filled = rows if count == self.batch else Rows(*(x.take(np.arange(self.batch) % count, axis=-1) for x in rows))
-        refined = _refine(self.graph, self.known, filled, *np.float32([steps, rate, goal]))  # type: ignore[misc]
+        refined = _refine(self.graph, self.known, filled, *np.array([steps, rate, goal], np.float32))
         return Refined(*(part[..., :count] for part in refined))
 
-    def tighten(self, importance: np.ndarray, count: int, steps: int, until: float) -> None:
-        """Optimise slopes for the bounds of the `count` most important open neurons, layer by layer."""
+    def tightened(self, importance: np.ndarray, count: int, steps: int, until: float) -> "Relaxation":
+        """Optimise slopes for the bounds of the `count` most important open neurons, layer by layer.
+
+        It is a copy, since a search that has split at the old bounds' points must keep them.
+        """
+        tighter = copy.copy(self)
+        tighter.known = list(self.known)
+        tighter._tighten(importance, count, steps, until)
+        return tighter
+
+    def _tighten(self, importance: np.ndarray, count: int, steps: int, until: float) -> None:
         layers = {
             n: source
             for n, (_, source) in activations_of(self.graph).items()
@@ -103,7 +113,7 @@ def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, ste
             continue
         found[:] = np.concatenate([relaxation.least_outputs, -np.ravel(relaxation.known[-1].upper)])
         n_neurons = len(relaxation.neurons.is_open)
-        relaxation.tighten(np.ones(n_neurons), n_neurons, steps, until=math.inf)
+        relaxation = relaxation.tightened(np.ones(n_neurons), n_neurons, steps, until=math.inf)
         for columns in np.split(np.arange(2 * size), range(relaxation.batch, 2 * size, relaxation.batch)):
             rows = relaxation.blank_rows(len(columns))
             rows.weights[columns % size, np.arange(len(columns))] = np.where(columns < size, 1, -1)

@@ -92,10 +92,6 @@ class Activation(Operator):
         chord = _ratio(self.function(span.upper) - self.function(span.lower), span.upper - span.lower, least)
         return jnp.clip(_ratio(chord - least, most - least, 0.5), 0, 1)
 
-    def tangent_choice(self, span: Span) -> Array:
-        least, most = self.slopes(span.lower, span.upper)
-        return jnp.clip(_ratio(self.derivative(span.centre) - least, most - least, 0.5), 0, 1)
-
     def lines(self, span: Span, choice: Array) -> Lines:
         """`choice` goes from 0 to 1 over the useful slopes."""
         least, most = self.slopes(span.lower, span.upper)

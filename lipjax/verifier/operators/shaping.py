@@ -175,7 +175,8 @@ def _read_pad(call: Call) -> Tensor:
 def _read_concat(call: Call) -> Value:
     parts = [part for part in call.inputs if part is not None]
     axis = normalize_axis_index(call.attribute("axis"), len(parts[0].shape))
-    total, start, spread = sum(part.shape[axis] for part in parts), 0, []
+    total, start = sum(part.shape[axis] for part in parts), 0
+    spread: list[Value] = []
     for part in parts:
         ends = (start, total - start - part.shape[axis])
         if isinstance(part, Tensor):

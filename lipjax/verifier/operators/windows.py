@@ -87,8 +87,8 @@ def _gather(values: Array, places: np.ndarray) -> Array:
     """[channels, n, batch] to [channels, *places.shape, batch], with zeros for negative places."""
     channels, size, lanes = values.shape
     first = (np.arange(channels, dtype=np.int32) * size).reshape(-1, *[1] * places.ndim)
-    rows = look_up(stored(values).reshape(-1, lanes), jnp.add(first, np.int32(np.maximum(places, 0))[None]))
-    return rows * np.float32(places >= 0)[None, ..., None] if (places < 0).any() else rows
+    rows = look_up(stored(values).reshape(-1, lanes), jnp.add(first, np.maximum(places, 0).astype(np.int32)[None]))
+    return rows * (places >= 0).astype(np.float32)[None, ..., None] if (places < 0).any() else rows
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(1, 2))

@@ -34,8 +34,10 @@ def descend(graph: Graph, start: Any, lower: Any, upper: Any, members: Any, step
         better = values < best
         return step + 1, moved, heading, jnp.where(better[None], points, best_points), jnp.where(better, values, best)
 
-    state = (jnp.int32(0), start, jnp.zeros_like(start), start, jnp.full(start.shape[1], jnp.inf, jnp.float32))
-    return jax.lax.while_loop(lambda state: (state[0] < steps) & (state[-1] >= -1e-4).all(), advance, state)[-2:]  # type: ignore[return-value]
+    unseen = jnp.full(start.shape[1], jnp.inf, jnp.float32)
+    first: tuple[Array, ...] = (jnp.int32(0), start, jnp.zeros_like(start), start, unseen)
+    last = jax.lax.while_loop(lambda state: (state[0] < steps) & (state[-1] >= -1e-4).all(), advance, first)
+    return last[-2], last[-1]
 
 
 _descend = tiered(descend)

@@ -56,17 +56,14 @@ def _blame(graph: Graph, known: list[Enclosure], coefficients: dict[int, Array])
 @tiered
 def _bound(graph: Graph, lower: Any, upper: Any) -> _Bounded:
     n_boxes, n_outputs = lower.shape[1], graph.n_outputs
-    known = enclose_by_crown(graph, *(side.reshape(*graph.shapes[0], n_boxes) for side in (lower, upper)), False)
+    lower, upper = (side.reshape(*graph.shapes[0], n_boxes) for side in (lower, upper))
+    known = enclose_by_crown(graph, lower, upper, with_output=False)
     seed = jnp.broadcast_to(jnp.eye(n_outputs, dtype=jnp.float32)[:, None, :, None], (n_outputs, 1, n_outputs, n_boxes))
     pulled = Backward(graph, known).pull(len(graph.nodes), seed)
     centre, usable = known[-1].centre.reshape(n_outputs, n_boxes), all_finite(known)[None]
     least, by_interval = lowest_value(centre, pulled.bound[0]), known[-1].lower.reshape(n_outputs, n_boxes)
-    return _Bounded(
-        *(jnp.where(usable, bound, -jnp.inf) for bound in (least, by_interval)),
-        centre,
-        pulled.coefficients[0][:, 0],
-        _blame(graph, known, pulled.coefficients),
-    )
+    least, by_interval = (jnp.where(usable, bound, -jnp.inf) for bound in (least, by_interval))
+    return _Bounded(least, by_interval, centre, pulled.coefficients[0][:, 0], _blame(graph, known, pulled.coefficients))
 
 
 def _unsafe_parts(bounded: _Bounded, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -41,6 +41,8 @@ class NeuronSearch:
         """How much each neuron's relaxation has cost."""
         self._stuck: set[int] = set()
         self.visited = 0
+        self.root_gaps = np.zeros(problem.clauses.shape[1])
+        """How far each clause's bound was from a proof before any split."""
         self._start, self._solver_seconds = time.monotonic(), 0.0
         least = relaxation.least_outputs
         for clause in clauses:
@@ -79,6 +81,9 @@ class NeuronSearch:
         is_root = not domains[0].side.any()
         refined = relaxation.refine(rows, *((_ROOT_STEPS, _ROOT_RATE) if is_root else (_STEPS, _RATE)))
         self.visited += len(domains)
+        for domain, bound in zip(domains, refined.bound, strict=True):
+            if not domain.side.any():
+                self.root_gaps[domain.clause] = max(-bound, 0)
         undecided = np.flatnonzero(~(refined.bound > 0))
         if len(undecided) == 0:
             return
@@ -91,7 +96,7 @@ class NeuronSearch:
         self.importance[self._open] += losses.sum(axis=0)
         # One line of domains goes depth first, where the splits pin down a witness that the attack may miss.
         diver = min(undecided, key=lambda row: (domains[row].priority > -np.inf, refined.bound[row]))
-        for row, loss in zip(undecided, losses, strict=True):
+        for row, loss in zip(undecided.tolist(), losses, strict=True):
             if row == diver and self._solver_is_due() and self._solve(domains[row]):
                 continue
             self._branch(domains[row], refined, row, loss, depth, -np.inf if row == diver else refined.bound[row])

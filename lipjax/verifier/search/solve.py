@@ -15,8 +15,10 @@ from lipjax.verifier.search.problem import Problem
 _FEW_INPUTS = 12
 _ATTACK_SHARE = 0.15
 _ROUNDS_WITHOUT_BOUNDS = 20
-# After so many domains, tighten so many neurons with so many steps, and start the tree again.
-_RESTARTS = ((300, 256, 8), (2000, 4096, 12))
+# After so many more domains, tighten so many neurons with so many steps.
+_TIGHTENINGS = ((300, 256, 8), (1000, 4096, 12), (3000, 4096, 30))
+# The share of the root's gap that a tightening must close to be worth a new tree, and to be worth repeating.
+_WORTH_RESTART, _WORTH_REPEAT = 0.08, 0.02
 
 
 def _take_turns(
@@ -47,12 +49,19 @@ def _split_neurons(problem: Problem, attack: Attack | None) -> bool:
     if not relaxation.is_finite:
         return False
     search = NeuronSearch(problem, relaxation, np.flatnonzero(~refuted))
-    for most_domains, n_neurons, steps in _RESTARTS:
-        _take_turns(problem, search, attack, most_domains)
+    for n_domains, n_neurons, steps in _TIGHTENINGS:
+        _take_turns(problem, search, attack, search.visited + n_domains)
         if search.is_finished:
             break
-        relaxation.tighten(search.importance, n_neurons, steps, time.monotonic() + problem.deadline.left() / 2)
-        search = NeuronSearch(problem, relaxation, search.open_clauses)
+        until, clauses = time.monotonic() + problem.deadline.left() / 2, search.open_clauses
+        relaxation = relaxation.tightened(search.importance, n_neurons, steps, until)
+        fresh = NeuronSearch(problem, relaxation, clauses)
+        _take_turns(problem, fresh, None, len(clauses))
+        left = fresh.root_gaps[clauses].sum() / (search.root_gaps[clauses].sum() + 1e-30)
+        if left < 1 - _WORTH_RESTART:
+            search = fresh
+        elif left > 1 - _WORTH_REPEAT:
+            break
     _take_turns(problem, search, attack)
     return not search.is_stuck
 
