@@ -93,7 +93,7 @@ def test_new_texts_and_batch_sizes_compile_nothing(bundled, caplog):
     assert not caplog.records
 
 
-def test_the_model_passes_through_jit_and_vmap(bundled):
+def test_the_model_passes_through_transformations(bundled):
     chex.clear_trace_counter()
 
     @jax.jit

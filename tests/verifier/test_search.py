@@ -72,6 +72,7 @@ def test_compiled_and_interpreted_programs_agree(monkeypatch):
     arguments = (graph, relaxed.known, rows, *np.float32([1, 0.1, np.inf]))
     monkeypatch.setattr(tiered, "PATIENCE", 0)
     refine = tiered.tiered(dual.refine)
+    tiered._compiler.submit(int).result()
     interpreted = refine(*arguments)
     tiered._compiler.submit(int).result()
     monkeypatch.setattr(tiered.Program, "__call__", None)
