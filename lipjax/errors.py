@@ -1,6 +1,8 @@
 """The one exception that a user's mistake raises."""
 
+from importlib import import_module
 from numbers import Integral
+from typing import Any
 
 
 class LipjaxError(ValueError):
@@ -13,3 +15,11 @@ def require_range(name: str, value: float, least: float, most: float) -> None:
         raise LipjaxError(f"{name} must be a whole number, not {value!r}")
     if not least <= value <= most:
         raise LipjaxError(f"{name} must be between {least:,} and {most:,}, not {value}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import what only some features need, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise LipjaxError(f'this needs {error.name or module}; run: pip install "lipjax[{extra}]"') from error

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from lipjax.api.model import TextModel, with_names
+from lipjax.api.model import with_names
+from lipjax.api.text_model import TextModel
 from lipjax.text.alphabet import Alphabet
 from lipjax.text.lipslev.layers import Layers
 from lipjax.text.lipslev.network import LipsLev

@@ -10,7 +10,8 @@ from lipjax.text.options import TrainOptions
 from lipjax.text.votes.ngrams import NgramVotes
 
 if TYPE_CHECKING:
-    from lipjax.text.recipe import Corpus, Recipe
+    from lipjax.text.corpus import Corpus
+    from lipjax.training.recipe import Recipe
 
 
 class Architecture(NamedTuple):

@@ -3,14 +3,15 @@
 import string
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from lipjax.api.certificates import MAX_K
+from lipjax.api.certificates import MAX_K, certify, is_speech, require_options
 from lipjax.api.classifiers import Classifier, map_texts, predictor, scores_of
 from lipjax.api.inputs import as_texts
-from lipjax.api.model import TextModel
 from lipjax.api.result import Result, from_findings
+from lipjax.api.text_model import TextModel
 from lipjax.errors import require_range
 from lipjax.text.baselines.charmer import charmer, forward_scorer, local_scorer
 from lipjax.text.edits import Finding
@@ -18,17 +19,25 @@ from lipjax.text.edits import Finding
 _PRINTABLE = string.ascii_letters + string.digits + string.punctuation + " "
 
 
-def attack(
-    classifier: Classifier, texts: Iterable[str], max_k: int = 2, *, positions: int = 20, characters: str | None = None
-) -> Result:
+def attack(classifier: Any, inputs: Any, max_k: int | None = None, **options: Any) -> Any:
     """Run Charmer on a model, or on any function from a list of texts to scores. It proves nothing: radii are 0.
 
     Each step tries all `characters` at the `positions` likeliest places. They default to a model's alphabet, and
-    to printable ASCII for a function.
+    to printable ASCII for a function. A speech model gets PGD, on the clips that CROWN does not certify, with the
+    options `epsilon`, `domain` and `delta`.
 
     >>> attack(lambda texts: [[text.count("a"), 1.5] for text in texts], ["banana"]).witness_distance
     [2]
     """
+    if is_speech(classifier):
+        return certify(classifier, inputs, max_k, "crown", **options)
+    require_options("the attack on texts", _charmer, options)
+    return _charmer(classifier, inputs, 2 if max_k is None else max_k, **options)
+
+
+def _charmer(
+    classifier: Classifier, texts: Iterable[str], max_k: int, *, positions: int = 20, characters: str | None = None
+) -> Result:
     require_range("max_k", max_k, 1, MAX_K)
     require_range("positions", positions, 1, 10**6)
     texts, scores = as_texts(texts), scores_of(classifier)

@@ -1,15 +1,16 @@
 """`certify` and its methods."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lipjax.api.classifiers import Classifier, map_texts, predictor, require_model, scores_of
-from lipjax.api.inputs import as_texts
-from lipjax.api.model import TextModel, require_finite
+from lipjax.api.inputs import as_column, as_texts
+from lipjax.api.model import Model, require_finite
 from lipjax.api.result import Result, from_bounds, from_findings, proved_radius
+from lipjax.api.text_model import TextModel
 from lipjax.errors import LipjaxError, require_range
 from lipjax.text.baselines.brute_force import brute_force
 from lipjax.text.baselines.ibp import interval_margin
@@ -118,10 +119,19 @@ def choose_budget(method: str, max_k: int | None) -> int:
     return int(max_k)
 
 
-def certify(
-    model: Classifier, texts: Iterable[str], max_k: int | None = None, method: str = "lipschitz", **options: Any
-) -> Result:
-    """Prove for each text how many character edits, up to `max_k`, cannot change its prediction.
+def require_options(subject: str, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    if options and (stray := set(options) - set(inspect.getfullargspec(function).kwonlyargs)):
+        raise LipjaxError(f"{subject} has no option {min(stray)}; omit it or choose another method")
+
+
+def is_speech(model: object) -> bool:
+    return isinstance(model, Model) and not isinstance(model, TextModel)
+
+
+def certify(model: Any, inputs: Any, max_k: int | None = None, method: str | None = None, **options: Any) -> Any:
+    """Prove for each text how many character edits, up to `max_k`, cannot change its prediction: a `Result`.
+
+    For a speech model, prove for each clip that no noise up to `epsilon` can: an `AudioResult`.
 
     | method | default max_k | options |
     |---|---|---|
@@ -130,13 +140,22 @@ def certify(
     | `ibp` | 1 | |
     | `brute-force` | 1 | `work_limit` |
     | `rs-del`, statistical, for any function from texts to scores | 8 | the fields of `Smoothing` |
+    | `branch-and-bound` or `crown`, for speech | | `epsilon`, `domain`, `delta`, `timeout`, `find_epsilon` |
 
     >>> import lipjax
     >>> result = certify(lipjax.load("news"), ["", "The striker scored twice as the champions won the cup final."])
     >>> (result.radius > 0).tolist()
     [False, True]
     """
+    if is_speech(model):
+        from lipjax.api.audio_certificates import AUDIO_METHODS, certify_clips
+
+        require_options("a speech model", certify_clips, options | ({} if max_k is None else {"max_k": max_k}))
+        if options.get("epsilon") is None:
+            raise LipjaxError("a speech model needs epsilon, the largest noise as a share of a clip's peak")
+        return certify_clips(model, inputs, method or AUDIO_METHODS[0], **options)
+    method = method or "lipschitz"
     max_k, run = choose_budget(method, max_k), METHODS[method].run
-    if options and (stray := set(options) - set(inspect.getfullargspec(run).kwonlyargs)):
-        raise LipjaxError(f"the method {method} has no option {min(stray)}; omit it or choose another method")
-    return run(model if method == "rs-del" else require_model(model, method), as_texts(texts), max_k, **options)
+    require_options(f"the method {method}", run, options)
+    texts = as_column(inputs) if method == "lipschitz" else as_texts(inputs)
+    return run(model if method == "rs-del" else require_model(model, method), texts, max_k, **options)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.api.model import TextModel, require_finite
+from lipjax.api.model import require_finite
+from lipjax.api.text_model import TextModel
 from lipjax.errors import LipjaxError
 from lipjax.runtime.schedule import map_threads
 

@@ -7,8 +7,6 @@ import hashlib
 import io
 import json
 import re
-import secrets
-import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lipjax.data.arrays import read_arrays
-from lipjax.data.atomic import replacing
+from lipjax.data.atomic import new_folder, replacing
 from lipjax.errors import LipjaxError
 
 FORMAT = "lipjax-model"
@@ -66,6 +64,10 @@ def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:
     return buffer.getvalue()
 
 
+def digest_of(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
+    return _description_digest({**description, "weights_sha256": _digest(_pack(arrays))})[:16]
+
+
 def _write_into(path: Path, description: Mapping[str, Any], weights: bytes) -> None:
     weights_digest = _digest(weights)
     whole = {
@@ -89,13 +91,8 @@ def write(path: Path, description: Mapping[str, Any], arrays: Mapping[str, np.nd
     if path.exists():
         _write_into(path, description, _pack(arrays))
         return
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    draft.mkdir(parents=True)
-    try:
+    with new_folder(path) as draft:
         _write_into(draft, description, _pack(arrays))
-        draft.rename(path)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lipjax.data.labels import Label, as_label
+from lipjax.data.texts import MAX_CHARACTERS, Texts, sizes
 from lipjax.errors import LipjaxError
 from lipjax.runtime.schedule import current_schedule, map_threads
 
 Outcome = TypeVar("Outcome")
 
-MAX_CHARACTERS = 20_000_000
 # What an empty text costs, in characters.
 _ROW_COST = 32
 
 
-def _as_list(values: Any, name: str) -> list[Any]:
+def as_list(values: Any, name: str) -> list[Any]:
     if isinstance(values, list):
         return values
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable) or hasattr(values, "columns"):
@@ -29,7 +29,7 @@ def _as_list(values: Any, name: str) -> list[Any]:
 
 
 def as_texts(texts: Iterable[str]) -> list[str]:
-    values = _as_list(texts, "texts")
+    values = as_list(texts, "texts")
     if not all(issubclass(kind, str) for kind in set(map(type, values))):
         index = next(index for index, value in enumerate(values) if not isinstance(value, str))
         raise LipjaxError(f"texts[{index}] is {values[index]!r:.40}, not a string")
@@ -38,18 +38,28 @@ def as_texts(texts: Iterable[str]) -> list[str]:
     return values
 
 
+def as_column(texts: Iterable[str]) -> Texts:
+    """Like `as_texts`, but a column of Arrow strings stays one."""
+    column: Any = texts
+    if type(column).__module__ != "pyarrow.lib" or "string" not in str(getattr(column, "type", "")).split("<")[0]:
+        return as_texts(texts)
+    column = column.cast("large_string")
+    column = column.combine_chunks() if hasattr(column, "chunks") else column
+    return as_texts(column) if column.null_count or sizes(column).max(initial=0) > MAX_CHARACTERS else column
+
+
 def as_labels(labels: Iterable[Label]) -> list[Label]:
-    return [as_label(label, f"labels[{index}]") for index, label in enumerate(_as_list(labels, "labels"))]
+    return [as_label(label, f"labels[{index}]") for index, label in enumerate(as_list(labels, "labels"))]
 
 
-def map_slices(function: Callable[[list[str]], Outcome], texts: list[str], row_values: int = 0) -> list[Outcome]:
+def map_slices(function: Callable[[Texts], Outcome], texts: Texts, row_values: int = 0) -> list[Outcome]:
     """Apply `function` to consecutive slices of about equal size, and to at least one.
 
     `row_values` is what the function holds for each text, however short.
     """
     schedule = current_schedule()
-    filled = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + _ROW_COST + row_values // 8)
-    total = int(filled[-1]) if texts else 0
+    filled = np.cumsum(sizes(texts) + _ROW_COST + row_values // 8)
+    total = int(filled[-1]) if len(texts) else 0
     count = -(-total // schedule.slice_characters)
     if total > schedule.slice_characters // 8:
         count += -count % schedule.threads

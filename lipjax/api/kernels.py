@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.api.certificates import DEFAULT_MAX_K
-from lipjax.api.model import TextModel
+from lipjax.api.text_model import TextModel
 from lipjax.text.lipslev.bound import sentence_constant
 from lipjax.text.lipslev.network import LipsLev
 

@@ -1,41 +1,31 @@
-"""A text classifier, from strings to classes."""
+"""What every model has: its classes, its provenance and its folder."""
 
+import abc
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.api import folder
-from lipjax.api.architectures import architecture, name_of
-from lipjax.api.inputs import as_texts, map_slices
+from lipjax.audio.options import AUDIO_ARCHITECTURES
 from lipjax.data.labels import Classes, Label
 from lipjax.errors import LipjaxError
-from lipjax.text.alphabet import Alphabet, Tokens
-from lipjax.text.network import Network
 
 BUNDLED = ("news", "news-lipslev")
+ClassNames = Sequence[str] | Mapping[Any, str] | None
 
 
-class TextModel(nnx.Module):
-    """A network with its alphabet and classes. It is a pytree, so it passes through `jit`, `vmap` and `grad`."""
+class Model(nnx.Module):
+    """A classifier. It is a pytree, so it passes through `jit`, `vmap` and `grad`."""
 
-    def __init__(
-        self,
-        network: Network,
-        alphabet: Alphabet,
-        classes: Classes,
-        provenance: Mapping[str, Any] | None = None,
-    ) -> None:
-        if len(classes.labels) != network.n_classes:
-            raise LipjaxError(f"the network has {network.n_classes} classes, but {len(classes.labels)} are named")
-        self.network = network
-        self.alphabet = alphabet
+    def __init__(self, n_classes: int, classes: Classes, provenance: Mapping[str, Any] | None) -> None:
+        if len(classes.labels) != n_classes:
+            raise LipjaxError(f"the network has {n_classes} classes, but {len(classes.labels)} are named")
         self.class_table = classes
         self._provenance = json.dumps(provenance or {})
 
@@ -54,44 +44,36 @@ class TextModel(nnx.Module):
         """How the model was made: its training options and its figures on the validation split."""
         return json.loads(self._provenance)
 
-    def encode(self, texts: Iterable[str]) -> Int[Array, "texts longest"]:
-        """Tokens for the kernels, padded on the right with 0."""
-        return jnp.asarray(self.alphabet.encode(as_texts(texts)).padded())
+    @abc.abstractmethod
+    def logits(self, inputs: Any, /) -> np.ndarray: ...
 
-    def clamp(self, tokens: ArrayLike) -> Array:
-        """Keep a caller's own tokens inside the alphabet, since look-ups do not check."""
-        return jnp.clip(jnp.asarray(tokens).astype(jnp.int32), 0, self.alphabet.size - 1)
+    def predict(self, inputs: Any, /) -> np.ndarray:
+        """The index of each input's first largest logit."""
+        return self.logits(inputs).argmax(axis=1)
 
-    def __call__(self, tokens: Int[ArrayLike, "*batch length"]) -> Float[Array, "*batch classes"]:
-        """Logits as a pure function of encoded texts."""
-        return jnp.vectorize(self.network, signature="(n)->(c)")(self.clamp(tokens))
+    @abc.abstractmethod
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The architecture and its settings for JSON, and arrays."""
 
-    def map_tokens(self, function: Callable[[Tokens], Any], texts: list[str], max_k: int = 1) -> list[Any]:
-        """Apply a batch function to the texts' tokens, slice by slice."""
-        row_values = max_k * self.network.n_classes + self.alphabet.size
-        return map_slices(lambda part: function(self.alphabet.encode(part)), texts, row_values)
+    @classmethod
+    @abc.abstractmethod
+    def from_stored(
+        cls, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray], classes: Classes
+    ) -> Self: ...
 
-    def logits(self, texts: Iterable[str]) -> np.ndarray:
-        """Scores as [texts, classes]. This is the forward pass that certificates speak of."""
-        parts = self.map_tokens(self.network.batch_logits, as_texts(texts))
-        return require_finite(np.concatenate(parts))
+    def _described(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        description, arrays = self.to_stored()
+        return description | {"classes": self.classes, "class_names": self.class_names}, arrays
 
-    def predict(self, texts: Iterable[str]) -> np.ndarray:
-        """The index of each text's first largest logit."""
-        return self.logits(texts).argmax(axis=1)
+    def digest(self) -> str:
+        """A hash of everything that the model's answers depend on."""
+        return folder.digest_of(*self._described())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder atomically. It replaces a model, and never a folder that holds none."""
-        settings, arrays = self.network.to_stored()
-        type(self.network).from_stored(settings, arrays, self.alphabet.size)  # Never store what cannot load.
-        description = {
-            "architecture": name_of(self.network),
-            "settings": settings,
-            "classes": self.classes,
-            "class_names": self.class_names,
-            "alphabet": self.alphabet.to_json(),
-            "provenance": self.provenance,
-        }
+        description, arrays = self._described()
+        description["provenance"] = self.provenance
+        self.from_stored(description, arrays, self.class_table)  # Never store what cannot load.
         folder.write(Path(path), description, arrays)
 
 
@@ -101,7 +83,7 @@ def require_finite(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-def load(source: str | os.PathLike[str]) -> TextModel:
+def load(source: str | os.PathLike[str]) -> Any:
     """Load a model folder, or the bundled `news` or `news-lipslev` unless a model folder has that name.
 
     >>> load("news").class_names
@@ -114,16 +96,15 @@ def load(source: str | os.PathLike[str]) -> TextModel:
         raise LipjaxError(f"{path}: no such model; give a model folder, {' or '.join(BUNDLED)}")
     description, arrays = folder.read(path)
     try:
-        alphabet = Alphabet.from_json(description["alphabet"])
-        network_type = architecture(description["architecture"]).network
-        network = network_type.from_stored(description["settings"], arrays, alphabet.size)
+        is_audio = description["architecture"] in AUDIO_ARCHITECTURES
+        kind = resolve_name("lipjax.api.audio_model:AudioModel" if is_audio else "lipjax.api.text_model:TextModel")
         classes = Classes(tuple(description["classes"]), tuple(description["class_names"]))
-        return TextModel(network, alphabet, classes, description["provenance"])
+        return kind.from_stored(description, arrays, classes)
     except (KeyError, TypeError, ValueError) as error:
         raise folder.damaged(path, error) from error
 
 
-def with_names(labels: Sequence[Label], names: Sequence[str] | Mapping[Any, str] | None) -> Classes:
+def with_names(labels: Sequence[Label], names: ClassNames) -> Classes:
     """Classes shown under `names`: one for each label in order, or a mapping from some labels."""
     plain = Classes(tuple(labels), tuple(map(str, labels)))
     if names is None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from lipjax.api.inputs import as_texts
-from lipjax.api.model import TextModel, with_names
+from lipjax.api.model import with_names
+from lipjax.api.text_model import TextModel
 from lipjax.data.arrays import read_arrays
 from lipjax.errors import LipjaxError
 from lipjax.text.lipslev.network import LipsLev

@@ -1,100 +1,132 @@
-"""`train`: from labelled texts to a model."""
+"""`train`: from labelled texts or clips to a model."""
 
-import dataclasses
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import lipjax
-from lipjax.api.architectures import architecture
-from lipjax.api.certificates import certify
 from lipjax.api.folder import require_writable
-from lipjax.api.inputs import as_labels, as_texts
-from lipjax.api.model import TextModel, with_names
-from lipjax.data.labels import Label, distinct
+from lipjax.api.inputs import as_labels, as_list, as_texts
+from lipjax.api.model import ClassNames, Model, with_names
+from lipjax.api.sources import names_speech, open_source
+from lipjax.audio.options import AUDIO_ARCHITECTURES
+from lipjax.data.clip_folders import Listing
+from lipjax.data.clips import as_clip
+from lipjax.data.columns import Columns
+from lipjax.data.labels import Classes, Label, distinct, typed_together
+from lipjax.data.rows import Labels, Rows
+from lipjax.data.sources import Batched, ClipFolder, Source
 from lipjax.errors import LipjaxError
-from lipjax.reporting.tally import Tally
-from lipjax.text.alphabet import Alphabet
 from lipjax.text.network import MAX_CLASSES
-from lipjax.text.options import TrainOptions
-from lipjax.text.recipe import Corpus
 from lipjax.training.checkpoints import Checkpoints
 from lipjax.training.loop import fit
-from lipjax.training.split import split_validation
+from lipjax.training.options import CommonOptions
+from lipjax.training.recipe import Recipe
 
 
-def _fingerprint(corpus: Corpus, options: TrainOptions) -> str:
-    digest = hashlib.sha256(f"{lipjax.__version__} {options}".encode())
-    for array in (*corpus.tokens, corpus.targets):
-        digest.update(array.data)
-    return digest.hexdigest()[:16]
+@dataclass
+class Run:
+    """What training does alike for texts and for clips."""
+
+    class_names: ClassNames = None
+    out: str | os.PathLike[str] | None = None
+    checkpoint_seconds: float = 20
+    progress: bool = False
+    _checkpoints: Checkpoints | None = None
+
+    def classes(self, batches: Iterable[Labels | None], source: Source) -> tuple[Classes, np.ndarray]:
+        """The classes in order, and each row's index among them."""
+        codes: dict[Label, int] = {}
+        rows = []
+        for labels in batches:
+            if labels is None:
+                raise LipjaxError(
+                    "the training data has no labels; give a table a label column, and each class of clips a sub-folder"
+                )
+            rows.append(
+                np.array([codes.setdefault(label, len(codes)) for label in labels.distinct], np.int32)[labels.index]
+            )
+            if len(codes) > MAX_CLASSES:
+                raise LipjaxError(f"there are more labels than the limit of {MAX_CLASSES:,}; is the column right?")
+        seen = typed_together(list(codes)) if source.spells_labels else list(codes)
+        try:
+            found = distinct(seen)
+        except LipjaxError as error:
+            raise LipjaxError(f"{source.paths[0]}: {error}" if len(source.paths) == 1 else str(error)) from error
+        own_names = {label: name for label, name in (source.class_names or {}).items() if label in found}
+        return with_names(found, self.class_names or own_names), np.array(list(map(found.index, seen)))[
+            np.concatenate(rows)
+        ]
+
+    def fit(self, recipe: Recipe, options: CommonOptions, *data: Any) -> Any:
+        """`data` are buffers that change when the training data does."""
+        if self.out is not None:
+            digest = hashlib.sha256(f"{lipjax.__version__} {options}".encode())
+            for part in data:
+                digest.update(part)
+            folder = Path(f"{Path(self.out).resolve()}.checkpoints")
+            self._checkpoints = Checkpoints(folder, digest.hexdigest()[:16], self.checkpoint_seconds)
+        return fit(recipe, self._checkpoints, self.progress)
+
+    @staticmethod
+    def provenance(recipe: Recipe, options: CommonOptions, rows: int) -> dict[str, Any]:
+        return {"lipjax": lipjax.__version__, "options": options.chosen(), "rows": rows, "steps": recipe.batches.steps}
+
+    def train(self, source: Source, options: dict[str, Any]) -> Any:
+        if self.out is not None:
+            require_writable(Path(self.out))
+        model: Model
+        if isinstance(source, ClipFolder):
+            from lipjax.api.audio_trainer import train_on_clips
+
+            model = train_on_clips(self, source, options)
+        else:
+            from lipjax.api.text_trainer import train_on_texts
+
+            model = train_on_texts(self, source, options)
+        if self.out is not None and self._checkpoints:
+            model.save(self.out)
+            self._checkpoints.discard()
+        return model
 
 
-def _validate(model: TextModel, texts: list[str], targets: np.ndarray) -> dict[str, Any]:
-    result = certify(model, texts)
-    tally = Tally(result.max_k)
-    tally.add(result.prediction, targets, result.radius)
-    return {"rows": len(texts), "verified_accuracy": tally.verified_accuracy().tolist()}
+def _in_memory(inputs: Any, labels: list[Label], is_speech: bool) -> Source:
+    items = list(inputs) if getattr(inputs, "ndim", 0) == 2 and is_speech else as_list(inputs, "texts")
+    if len(items) != len(labels):
+        raise LipjaxError(f"there are {len(items)} {'clips' if is_speech else 'texts'} but {len(labels)} labels")
+    if is_speech or (items and isinstance(items[0], os.PathLike | np.ndarray)):
+        return ClipFolder(Listing([as_clip(item, index) for index, item in enumerate(items)], labels, None))
+    rows = Rows(as_texts(items), Labels.of(labels))
+    return Batched(lambda: rows.in_steps(2**15))
 
 
 def train(
-    texts: Iterable[str],
-    labels: Iterable[Label],
+    inputs: Any,
+    labels: Iterable[Label] | None = None,
     *,
-    class_names: Sequence[str] | Mapping[Any, str] | None = None,
+    text_column: str = "text",
+    label_column: str = "label",
+    class_names: ClassNames = None,
     out: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = 20,
     progress: bool = False,
     **options: Any,
-) -> TextModel:
-    """Train a certifiable classifier. `options` are the fields of `TrainOptions`, such as `arch` and `seed`.
+) -> Any:
+    """Train a certifiable classifier on texts or clips and their labels, or on a table or a folder that has both.
 
-    With `out` the model is saved there, and until then checkpoints go to `<out>.checkpoints`. The same call
-    resumes from them, and ends with the model that an uninterrupted run gives.
+    `options` are the fields of `TrainOptions` or `AudioOptions`, such as `arch` and `seed`. With `out` the model is
+    saved there, and until then checkpoints go to `<out>.checkpoints`. The same call resumes from them, and ends with
+    the model that an uninterrupted run gives.
     """
-    settings = TrainOptions(**options)
-    arch = architecture(settings.arch)
-    texts, labels = as_texts(texts), as_labels(labels)
-    if len(texts) != len(labels):
-        raise LipjaxError(f"there are {len(texts)} texts but {len(labels)} labels")
-    found = distinct(labels)
-    if len(found) > MAX_CLASSES:
-        raise LipjaxError(f"there are {len(found):,} labels, past the limit of {MAX_CLASSES:,}; is the column right?")
-    classes = with_names(found, class_names)
-    index_of = {label: index for index, label in enumerate(found)}
-    targets = np.array([index_of[label] for label in labels])
-
-    kept, held_out = split_validation(targets, settings.validation, settings.seed)
-    kept_texts = [texts[row] for row in kept]
-    alphabet = Alphabet.from_texts(kept_texts, arch.drops_unknown, arch.rarest_character)
-    if not alphabet.spellings:
-        raise LipjaxError("every training text is empty; is the column right?")
-    corpus = Corpus(alphabet.encode(kept_texts), targets[kept], alphabet.size, len(found))
-    recipe = arch.recipe(corpus, settings)
-
-    checkpoints = None
-    if out is not None:
-        require_writable(Path(out))
-        folder = Path(f"{Path(out).resolve()}.checkpoints")
-        checkpoints = Checkpoints(folder, _fingerprint(corpus, settings), checkpoint_seconds)
-    network = recipe.finish(fit(recipe.module, recipe.loss, recipe.optimizer, recipe.batches, checkpoints, progress))
-
-    chosen = {name: value for name, value in dataclasses.asdict(settings).items() if value is not None}
-    provenance: dict[str, Any] = {
-        "lipjax": lipjax.__version__,
-        "options": {name: str(value) for name, value in chosen.items()},
-        "rows": len(kept),
-        "steps": recipe.batches.steps,
-    }
-    if len(held_out):
-        held_out_texts = [texts[row] for row in held_out]
-        provenance["validation"] = _validate(TextModel(network, alphabet, classes), held_out_texts, targets[held_out])
-    model = TextModel(network, alphabet, classes, provenance)
-    if out is not None and checkpoints:
-        model.save(out)
-        checkpoints.discard()
-    return model
+    is_speech = options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options
+    if labels is not None:
+        source = _in_memory(inputs, as_labels(labels), is_speech)
+    else:
+        is_speech |= isinstance(inputs, str | os.PathLike) and names_speech(os.fspath(inputs))
+        source = open_source(inputs, is_speech, Columns(text_column, label_column, label_required=True), "train")
+    return Run(class_names, out, checkpoint_seconds, progress).train(source, options)

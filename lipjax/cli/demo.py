@@ -1,6 +1,7 @@
 """The bundled models on a few invented news items."""
 
-from lipjax.cli.classify import certify
+import lipjax
+from lipjax.cli import options, summary
 from lipjax.cli.terminal import console
 
 SENTENCES = [
@@ -18,9 +19,11 @@ SENTENCES = [
 
 def demo() -> None:
     """Certify a few sentences with both bundled models. It needs no network."""
+    options.start_jax()
     for name, kind in (("news", "window votes"), ("news-lipslev", "LipsLev")):
         console().print(f"{name} ({kind})", style="bold")
-        certify(name, text=SENTENCES)
+        model = lipjax.load(name)
+        summary.show_rows([row for table in lipjax.stream(model, SENTENCES) for row in table.to_pylist()], model)
         console().print()
     console().print("No text within `radius` character edits gets another prediction. Radius 0 claims nothing.")
     console().print('Try your own: lipjax certify news --text "..."')

@@ -12,9 +12,12 @@ from typing import Annotated
 import typer
 
 import lipjax
-from lipjax.cli import classify, demo, models, verify
+from lipjax.cli import classify, demo, export, models, verify
 from lipjax.cli.terminal import complain
 from lipjax.errors import LipjaxError
+
+# Threads that may still be inside a long step when the command has its answer.
+_ABANDONED = ("lipjax-search", "lipjax-compiler", "lipjax-compute", "lipjax-read")
 
 app = typer.Typer(
     add_completion=False,
@@ -27,6 +30,7 @@ app.command("import")(models.import_weights)
 app.command()(classify.predict)
 app.command()(classify.certify)
 app.command()(classify.attack)
+app.command()(export.export)
 app.command()(verify.verify)
 
 
@@ -67,7 +71,7 @@ def main() -> None:
     status = run(sys.argv[1:])
     with suppress(BrokenPipeError):
         sys.stdout.flush()
-    if any(thread.name.startswith(("lipjax-search", "lipjax-compiler")) for thread in threading.enumerate()):
+    if any(thread.name.startswith(_ABANDONED) for thread in threading.enumerate()):
         os._exit(status)  # Every result is written, and nothing waits for that step or that program.
     gc.freeze()
     sys.exit(status)

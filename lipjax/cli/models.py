@@ -1,80 +1,82 @@
 """The commands that make a model folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import lipjax
 from lipjax.cli import options, summary
+from lipjax.cli.inputs import open_data
 from lipjax.cli.terminal import note
-from lipjax.errors import LipjaxError
 
 
-def _tuning(text: str) -> typer.models.OptionInfo:
-    return typer.Option(help=text, rich_help_panel="Tuning (the recipe chooses what you leave out)")
+def _tuning(text: str) -> Any:
+    return options.in_panel("Tuning (the recipe chooses what you leave out)", text)
+
+
+_DATA_ARGUMENTS = {"data", "text_column", "label_column", "no_header", "format", "words", "unknown"}
+_RUN_ARGUMENTS = {"out", "class_names", "checkpoint_seconds", "profile"}
 
 
 def train(
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A .csv, .tsv, .jsonl or .parquet table with labels.")],
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help=options.DATA_HELP)],
     out: options.ModelFolder,
-    arch: Annotated[str, typer.Option(help="vote or lipslev.")] = "vote",
-    recipe: Annotated[str, typer.Option(help="certified, or paper for LipsLev as published.")] = "certified",
+    arch: Annotated[
+        str | None,
+        typer.Option(
+            help="Texts: vote or lipslev. Clips: spectrogram or waveform.", show_default="vote, or spectrogram"
+        ),
+    ] = None,
+    recipe: Annotated[
+        str | None, typer.Option(help="certified, or paper for LipsLev as published.", show_default="certified")
+    ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
-    text_column: options.TextColumn = "text",
-    label_column: Annotated[str, typer.Option(help="The column of labels.")] = "label",
     class_names: options.ClassNames = None,
     validation: Annotated[float, typer.Option(help="The share of rows held out, up to 2,000 rows.")] = 0.05,
     checkpoint_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 20,
     deletion: Annotated[
         float | None, typer.Option(help="Train for rs-del: delete characters with this chance.")
     ] = None,
+    text_column: options.TextColumn = "text",
+    label_column: Annotated[str, options.in_panel("Tables", "The column of labels.")] = "label",
+    no_header: options.NoHeader = False,
+    format: options.Format = None,
+    epsilon: Annotated[float | None, options.in_panel("Speech", "The noise to train against.", default="0.005")] = None,
+    domain: options.Domain = None,
+    objective: Annotated[
+        str | None, options.in_panel("Speech", "crown-ibp, mtl-ibp, ibp, pgd or plain.", default="crown-ibp")
+    ] = None,
+    seconds: Annotated[float | None, options.in_panel("Speech", "Pad or cut clips to this.", default="1")] = None,
+    words: options.Words = None,
+    unknown: options.Unknown = False,
     train_k: Annotated[float | None, _tuning("The edit budget that matters most.")] = None,
     epochs: Annotated[float | None, _tuning("Passes over the data.")] = None,
-    batch_size: Annotated[int | None, _tuning("Texts in a step.")] = None,
+    batch_size: Annotated[int | None, _tuning("Texts or clips in a step.")] = None,
     learning_rate: Annotated[float | None, _tuning("The peak learning rate.")] = None,
     window: Annotated[int | None, _tuning("Characters in a vote's window or a LipsLev kernel.")] = None,
     p: Annotated[float | None, _tuning("LipsLev's norm: 1, 2 or inf.")] = None,
     depth: Annotated[int | None, _tuning("LipsLev's convolutions.")] = None,
-    channels: Annotated[int | None, _tuning("LipsLev's channels.")] = None,
+    channels: Annotated[int | None, _tuning("The channels of LipsLev or of a speech network.")] = None,
     embedding: Annotated[int | None, _tuning("LipsLev's embedding size.")] = None,
+    profile: options.Profile = None,
 ) -> None:
     """Train a certifiable classifier. Run it again after an interruption, and it resumes."""
-    from lipjax.data.columns import Columns
-    from lipjax.data.labels import distinct
-    from lipjax.data.tables import read_labelled
+    arguments = dict(locals())
+    chosen = options.given(arguments, *sorted(set(arguments) - _DATA_ARGUMENTS - _RUN_ARGUMENTS))
+    from lipjax.api.sources import names_speech
 
-    texts, labels = read_labelled(data, Columns(text_column, label_column, label_required=True), note)
-    try:
-        distinct(labels or [])
-    except LipjaxError as error:
-        raise LipjaxError(f"{data}: {error}") from error
+    source = open_data(arguments, is_speech=names_speech(data[0]))
     options.start_jax()
-    model = lipjax.train(
-        texts,
-        labels or [],
-        class_names=options.parse_class_names(class_names),
-        out=out,
-        checkpoint_seconds=checkpoint_seconds,
-        progress=True,
-        arch=arch,
-        recipe=recipe,
-        seed=seed,
-        validation=validation,
-        deletion=deletion,
-        train_k=train_k,
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        window=window,
-        p=p,
-        depth=depth,
-        channels=channels,
-        embedding=embedding,
-    )
-    if held_out := model.provenance.get("validation"):
-        title = f"{held_out['rows']:,} validation rows"
-        summary.show_by_budget(title, {"verified accuracy": held_out["verified_accuracy"]})
+    from lipjax.api.trainer import Run
+
+    with options.profiled(profile):
+        model = Run(options.parse_class_names(class_names), out, checkpoint_seconds, progress=True).train(
+            source, chosen
+        )
+    summary.show_validation(model)
+    if cut := model.provenance.get("cut"):
+        note(f"{cut:,} clips were cut to {model.length / model.sample_rate:g} s; --seconds sets the length")
     note(f"Saved the model in {out}")
 
 

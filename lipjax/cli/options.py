@@ -1,27 +1,75 @@
 """Arguments that several commands share."""
 
 import csv
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import lipjax
 from lipjax.errors import LipjaxError
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the bundled news or news-lipslev.")]
-Data = Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A .csv, .tsv, .jsonl or .parquet table.")]
+
+def in_panel(panel: str, text: str, *names: str, default: str | bool = True, **more: Any) -> Any:
+    return typer.Option(*names, help=text, show_default=default, rich_help_panel=panel, **more)
+
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A model folder, the bundled news or news-lipslev, or a speech model as .onnx."
+    ),
+]
+DATA_HELP = "Tables (.csv, .tsv, .jsonl, .parquet, .xlsx, .txt), - for standard input, a folder of clips, or tfds:NAME."
+Data = Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help=DATA_HELP)]
 Texts = Annotated[list[str] | None, typer.Option("--text", help="A text in place of DATA. Repeat it for more.")]
 ResultFile = Annotated[Path | None, typer.Option("--out", help="The result file: .csv, .tsv, .jsonl or .parquet.")]
 ModelFolder = Annotated[Path, typer.Option("--out", help="The model folder to write.")]
-TextColumn = Annotated[str, typer.Option(help="The column of texts.")]
-LabelColumn = Annotated[str | None, typer.Option(help="The column of labels.", show_default="label, if there is one")]
-NoLabels = Annotated[bool, typer.Option("--no-labels", help="Ignore the table's labels.")]
 ClassNames = Annotated[
     str | None,
     typer.Option(
         help="Names to show, in the order of the sorted labels (World,Sports) or by label (0=World,1=Sports)."
     ),
 ]
+
+TextColumn = Annotated[str, in_panel("Tables", "The column of texts.")]
+LabelColumn = Annotated[str | None, in_panel("Tables", "The column of labels.", default="label, if there is one")]
+NoLabels = Annotated[bool, in_panel("Tables", "Ignore the labels.", "--no-labels")]
+NoHeader = Annotated[bool, in_panel("Tables", "The columns have no names. Call them 1, 2 and so on.", "--no-header")]
+Format = Annotated[str | None, in_panel("Tables", "csv, jsonl, parquet, xlsx or lines.", default="by the suffix")]
+Keep = Annotated[list[str] | None, in_panel("Tables", "A column, such as an id, to copy to the result. Repeatable.")]
+
+Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the clip's peak.")]
+Domain = Annotated[str | None, in_panel("Speech", "Put the box on the waveform or the features.", default="waveform")]
+Delta = Annotated[float | None, in_panel("Speech", "Claim that no output moves by more, not that the class stays.")]
+Words = Annotated[str | None, in_panel("Speech", "Keep only these sub-folders, as in yes,no.")]
+Unknown = Annotated[bool, in_panel("Speech", "Call other words unknown, and background noise silence.", "--unknown")]
+Split = Annotated[str | None, in_panel("Speech", "Of Speech Commands: train, validation, test or all.", default="test")]
+SampleRate = Annotated[int | None, in_panel("Your own ONNX model", "Its sample rate.", default="the clips' own")]
+Normalise = Annotated[bool, in_panel("Your own ONNX model", "Divide each clip by its peak first.")]
+OnnxClasses = Annotated[str | None, in_panel("Your own ONNX model", "The name of each output, as in yes,no.")]
+
+Resume = Annotated[bool, in_panel("Long runs", "Go on with a run that was stopped.", "--resume")]
+Profile = Annotated[Path | None, in_panel("Long runs", "Write a trace for XProf or Perfetto here.", metavar="DIR")]
+Distributed = Annotated[bool, in_panel("Long runs", "Share the work in a cluster that JAX detects.", "--distributed")]
+Coordinator = Annotated[str | None, in_panel("Long runs", "HOST:PORT of process 0, where none is detected.")]
+Processes = Annotated[int | None, in_panel("Long runs", "How many processes share the work.", min=1)]
+ProcessId = Annotated[int | None, in_panel("Long runs", "This one's number, from 0.")]
+Json = Annotated[bool, in_panel("Scripts", "Print the summary as JSON.", "--json")]
+Require = Annotated[
+    list[str] | None,
+    in_panel("Scripts", "Fail unless this share is verified at K. Repeatable.", metavar="K:SHARE[:CLASS]"),
+]
+
+
+def given(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Those of the named options that the user gave."""
+    return {name: arguments[name] for name in names if arguments.get(name) is not None and arguments[name] is not False}
+
+
+def profiled(folder: str | Path | None) -> AbstractContextManager[None]:
+    return lipjax.profile(folder) if folder else nullcontext()
 
 
 def parse_class_names(option: str | None) -> list[str] | dict[str, str] | None:

@@ -1,73 +1,102 @@
-"""Pass the texts that a command was given through a job."""
+"""Pass the data that a command was given through a job."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-import lipjax
-from lipjax.cli import summary
-from lipjax.cli.terminal import console, note
-from lipjax.data.columns import Columns
+from lipjax.cli import options, summary
+from lipjax.cli.inputs import Arguments, open_data, open_model
+from lipjax.cli.progress import showing_progress
+from lipjax.cli.terminal import note
 from lipjax.errors import LipjaxError
 
 if TYPE_CHECKING:
-    from lipjax.api.stream import Job
     from lipjax.reporting.tally import Tally
 
 
-@dataclass(frozen=True)
-class Request:
-    """Where the texts come from, and where their results go."""
+class Outcome(NamedTuple):
+    model: Any
+    tally: "Tally"
+    about: dict[str, Any]
+    """The columns that are the same in every row, such as the method."""
 
-    data: Path | None
-    texts: list[str] | None
-    out: Path | None
-    text_column: str = "text"
-    label_column: str | None = None
-    no_labels: bool = False
 
-    def __post_init__(self) -> None:
-        from lipjax.data.results import require_result_path
+_CONSTANT_COLUMNS = ("method", "max_k", "confidence", "epsilon", "domain", "delta", "model", "lipjax")
 
-        if (self.data is None) == (not self.texts):
-            raise LipjaxError("give either a DATA file or --text")
-        if any(0xD800 <= ord(character) < 0xE000 for text in self.texts or [] for character in text):
-            raise LipjaxError("--text is not valid UTF-8; check the terminal's encoding")
-        if self.out:
-            require_result_path(self.out, *filter(None, [self.data]))
 
-    def run(self, model: "lipjax.TextModel", job: "Job", max_k: int, step: int | None = None) -> "Tally":
-        """Pass every row through the job, write or show the results, and count them."""
-        from lipjax.api.stream import in_steps, run_batches
-        from lipjax.data.results import writing_results
-        from lipjax.data.tables import Rows, read_batches
-        from lipjax.reporting.tally import Tally
+def _require_usable(arguments: Arguments, is_shared: bool) -> None:
+    from lipjax.data.results import require_result_path
 
-        label = None if self.no_labels else self.label_column or "label"
-        columns = Columns(self.text_column, label, label_required=self.label_column is not None)
-        batches = read_batches(self.data, columns, note) if self.data else [Rows(self.texts or [], None)]
-        tally = Tally(max_k)
-        unknown: dict[object, None] = {}
-        stderr = console(stderr=True)
-        parts = (SpinnerColumn(), TextColumn("{task.completed:,} rows"), TimeElapsedColumn())
-        bar = Progress(*parts, console=stderr, transient=True, disable=not (self.data and stderr.is_terminal))
-        with writing_results(self.out) if self.out else nullcontext(lambda _: None) as append, bar:
-            task = bar.add_task("", total=None)
-            for batch in run_batches(job, model.class_table, in_steps(batches, step) if step else batches):
-                append(batch.table)
-                batch.count_into(tally)
-                unknown |= dict.fromkeys(batch.unknown_labels[:5])
-                bar.update(task, completed=tally.rows)
-                if self.texts:
-                    summary.show_texts(batch.table.to_pylist(), model)
-        if unknown:
-            note(
-                f"{tally.rows - tally.scored:,} of {tally.rows:,} rows are not scored, because the model does "
-                f"not know their labels: {', '.join(f'{label!r:.40}' for label in list(unknown)[:5])}"
-            )
-        if self.out:
-            note(f"Wrote {tally.rows:,} rows to {self.out}")
-        return tally
+    texts, out = arguments["text"], arguments["out"]
+    if bool(arguments["data"]) == bool(texts):
+        raise LipjaxError("give either DATA or --text")
+    if any(0xD800 <= ord(character) < 0xE000 for text in texts or [] for character in text):
+        raise LipjaxError("--text is not valid UTF-8; check the terminal's encoding")
+    if (is_shared or arguments["resume"]) and not (out and arguments["data"]):
+        raise LipjaxError("--resume and several processes need DATA and --out")
+    if out:
+        require_result_path(Path(out))
+
+
+def _remark_on(tally: "Tally", model: Any, out: Path | None) -> None:
+    if tally.unknown_labels:
+        note(
+            f"{tally.rows - tally.scored:,} of {tally.rows:,} rows are not scored, because the model does not know "
+            f"their labels: {', '.join(f'{label!r:.40}' for label in list(tally.unknown_labels)[:5])}"
+        )
+    if tally.cut:
+        note(f"{tally.cut:,} clips are cut to the {model.length / model.sample_rate:g} s that the model hears")
+    if out:
+        note(f"Wrote {tally.rows:,} rows to {out}")
+
+
+def run_request(
+    arguments: Arguments, task: str, chosen: dict[str, Any], check: Callable[[Any, int], None] = lambda *_: None
+) -> Outcome | None:
+    """Write or show the results, and count them. `check` sees the model and the budget before any row is read.
+
+    Of several processes, only the first has an outcome.
+    """
+    cluster = options.given(arguments, "coordinator", "processes", "process_id")
+    _require_usable(arguments, bool(cluster) or arguments["distributed"])
+    options.start_jax()
+    if cluster or arguments["distributed"]:
+        from lipjax.runtime.cluster import join_cluster
+
+        join_cluster(**cluster)
+    from lipjax.api.certificates import is_speech
+    from lipjax.api.jobs import make_job
+    from lipjax.api.runs import run_job, this_share
+    from lipjax.api.streams import Pipeline, visible
+    from lipjax.data.rows import Rows, text_column
+    from lipjax.data.sources import Batched
+
+    model, out, texts = open_model(arguments), arguments["out"] and Path(arguments["out"]), arguments["text"]
+    if is_speech(model) and texts:
+        raise LipjaxError("this is a speech model; give it a clip or a folder of clips in place of --text")
+    if is_speech(model) and task == "attack" and out:
+        chosen = {"witnesses": out.with_name(f"{out.stem}-witnesses")} | chosen
+    job = make_job(model, task, **chosen)
+    check(model, job.max_k)
+    source = Batched(lambda: [Rows(text_column(texts))]) if texts else open_data(arguments, is_speech(model), model)
+    about: dict[str, Any] = {}
+    shown: list[dict[str, Any]] = []
+    # A few rows that go to no file are shown instead.
+    is_shown = texts or (is_speech(model) and not out and (source.weight or 0) <= summary.MOST_CLIPS_SHOWN)
+    total = source.weight and source.weight / this_share().processes
+    with options.profiled(arguments["profile"]), showing_progress(total) as advance:
+
+        def report(rows: Rows, table: Any) -> None:
+            advance(len(table), rows.weight)
+            if len(table) and not about:
+                own = table.schema.names[table.schema.names.index("prediction") :]
+                about.update({name: table[name][0].as_py() for name in _CONSTANT_COLUMNS if name in own})
+            shown.extend(visible(table).to_pylist() if is_shown else [])
+
+        tally = run_job(Pipeline(model, job), source, out, arguments["resume"], report)
+    if tally is None:
+        return None
+    if shown and not arguments["json"]:
+        summary.show_rows(shown, model)
+    _remark_on(tally, model, out)
+    return Outcome(model, tally, about | ({"results": shown} if shown else {}))

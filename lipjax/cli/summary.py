@@ -1,5 +1,7 @@
 """The tables that commands end with."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +12,13 @@ from rich.text import Text
 from lipjax.cli.terminal import console, plain
 
 if TYPE_CHECKING:
-    from lipjax.api.model import TextModel
-    from lipjax.reporting.tally import Tally
+    from lipjax.api.text_model import TextModel
+    from lipjax.cli.request import Outcome
 
 _LONGEST_SHOWN = 300
 _MOST_BUDGETS_SHOWN = 33
+_MOST_CLASSES_SHOWN = 20
+MOST_CLIPS_SHOWN = 20
 
 
 def _table(*headers: str | Column) -> Table:
@@ -25,39 +29,106 @@ def _numbers(header: str) -> Column:
     return Column(header, justify="right")
 
 
-def show_by_budget(title: str, shares: Mapping[str, Iterable[float]]) -> None:
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f} %"
+
+
+def _show_by_budget(title: str, shares: Mapping[str, Iterable[float]], epsilon: object = None) -> None:
     """One row for each budget from k = 0, which is the clean figure."""
-    table = _table(_numbers("k"), *map(_numbers, shares))
+    table = _table(_numbers("k" if epsilon is None else "epsilon"), *map(_numbers, shares))
     rows = list(zip(*shares.values(), strict=True))
     stride = -(-len(rows) // _MOST_BUDGETS_SHOWN)
     for k, row in enumerate(rows):
         if k <= 3 or k % stride == 0 or k == len(rows) - 1:
-            table.add_row(str(k or "clean"), *(f"{100 * share:.1f} %" for share in row))
+            table.add_row("clean" if k == 0 else str(k if epsilon is None else epsilon), *map(_percent, row))
     console().print(plain(title), soft_wrap=True)
     console().print(table)
 
 
-def show_proved(tally: "Tally", method: str, searched: bool) -> None:
-    shares = {"verified accuracy": tally.verified_accuracy()} if tally.scored else {}
-    shares["certified share"] = tally.certified_share()
-    if searched:
-        shares |= {"with a witness": tally.broken_share(), "undecided": tally.undecided_share()}
-    show_by_budget(f"{tally.rows:,} rows, method {method}", shares)
+def _show_by_class(names: Sequence[str], figures: Mapping[str, Any], epsilon: object = None) -> None:
+    """The classes that do worst go first, so that none hides behind the others."""
+    classes = [(name, part) for name, part in zip(names, figures["by_class"], strict=True) if part["rows"]]
+    budgets = range(min(len(figures["verified_accuracy"]), 4))
+    headers = ["clean" if k == 0 else f"k = {k}" if epsilon is None else f"at {epsilon}" for k in budgets]
+    table = _table("class", _numbers("rows"), *map(_numbers, headers))
+    for name, part in sorted(classes, key=lambda entry: entry[1]["verified_accuracy"])[:_MOST_CLASSES_SHOWN]:
+        table.add_row(plain(name), f"{part['rows']:,}", *(_percent(part["verified_accuracy"][k]) for k in budgets))
+    console().print()
+    console().print(table)
+    if len(classes) > _MOST_CLASSES_SHOWN:
+        console().print(f"The other {len(classes) - _MOST_CLASSES_SHOWN:,} classes do better.")
+
+
+def show_validation(model: Any) -> None:
+    if figures := model.provenance.get("validation"):
+        epsilon = model.provenance["options"].get("epsilon")
+        title = f"{figures['rows']:,} validation rows" + ("" if epsilon is None else ", by CROWN without a search")
+        _show_by_budget(title, {"verified accuracy": figures["verified_accuracy"]}, epsilon)
+        _show_by_class(model.class_names, figures, epsilon)
 
 
 def _caveat(confidence: float) -> str:
     return f"not proofs: each radius is of the smoothed classifier and holds with {100 * confidence:.10g} % confidence"
 
 
-def show_statistical(tally: "Tally", confidence: float) -> None:
-    shares = {"right, with this radius": tally.verified_accuracy()} if tally.scored else {}
-    shares["answered, with this radius"] = tally.certified_share()
-    show_by_budget(f"{tally.rows:,} rows, method rs-del. These are {_caveat(confidence)}.", shares)
+def _speech_claim(about: Mapping[str, Any], model: Any) -> str:
+    claim = f"no output moves by more than {about['delta']:g}" if "delta" in about else "the class stays"
+    if about["domain"] == "features":
+        moves = f"moves by up to {about['epsilon']:g}"
+        return f"Certified means that {claim} when each log-mel feature, scaled to [0, 1], {moves}."
+    steps = ["peak normalisation"] * model.network.normalises + ["the mel front end"] * bool(model.network.front)
+    across = f" The proof reaches across {' and '.join(steps)}." if steps else ""
+    return (
+        f"Certified means that {claim} when each sample at {model.sample_rate:,} Hz moves by up to "
+        f"{about['epsilon']:g} of the clip's peak.{across}"
+    )
 
 
-def show_attacked(tally: "Tally") -> None:
-    shares = {"accuracy under attack": tally.attacked_accuracy()} if tally.scored else {}
-    show_by_budget(f"{tally.rows:,} rows, attacked with Charmer", shares | {"with a witness": tally.broken_share()})
+def _shares(outcome: "Outcome") -> dict[str, Any]:
+    """By budget. Each method gets the names that it has earned."""
+    tally, method = outcome.tally, outcome.about.get("method")
+    if method == "charmer":
+        scored, every = {"accuracy under attack": tally.attacked_accuracy()}, {"with a witness": tally.broken_share()}
+    elif method == "rs-del":
+        scored = {"right, with this radius": tally.verified_accuracy()}
+        every = {"answered, with this radius": tally.certified_share()}
+    elif method is None:
+        scored, every = {"accuracy": tally.verified_accuracy()}, {}
+    else:
+        scored, every = {"verified accuracy": tally.verified_accuracy()}, {"certified share": tally.certified_share()}
+        if method not in ("lipschitz", "ibp"):
+            every |= {"with a witness": tally.broken_share(), "undecided": tally.undecided_share()}
+    return (scored if tally.scored else {}) | every
+
+
+def _as_json(outcome: "Outcome", judged: Sequence[Mapping[str, Any]]) -> str:
+    def named(part: "Outcome") -> dict[str, Any]:
+        return {"_".join(re.findall(r"\w+", name)): list(shares) for name, shares in _shares(part).items()}
+
+    model, tally, about = outcome
+    parts = [(label, tally.of_class(index)) for index, label in enumerate(model.classes)]
+    by_class = [
+        {"label": label, "rows": part.rows} | named(outcome._replace(tally=part)) for label, part in parts if part.rows
+    ]
+    counts = {"rows": tally.rows, "scored": tally.scored}
+    return json.dumps(
+        counts | about | named(outcome) | {"by_class": by_class} | ({"requirements": judged} if judged else {})
+    )
+
+
+def show_outcome(outcome: "Outcome", as_json: bool, judged: Sequence[Mapping[str, Any]] = ()) -> None:
+    (model, tally, about), method = outcome, outcome.about.get("method")
+    if as_json:
+        print(_as_json(outcome, judged))
+        return
+    if tally.scored or (tally.rows and method and "results" not in about):
+        title = f"{tally.rows:,} rows" + (f", method {method}" if method else "")
+        title += f". These are {_caveat(about['confidence'])}." if method == "rs-del" else ""
+        _show_by_budget(title, _shares(outcome), about.get("epsilon"))
+    if tally.scored and method not in ("charmer", "rs-del"):
+        _show_by_class(model.class_names, tally.figures(), about.get("epsilon"))
+    if "epsilon" in about:
+        console().print(f"\n{_speech_claim(about, model)}", soft_wrap=True)
 
 
 def _shortened(text: str, most: int) -> str:
@@ -81,20 +152,21 @@ def mark_edits(text: str, witness: str) -> Text:
     return marked
 
 
-def show_texts(rows: Sequence[Mapping[str, Any]], model: "TextModel") -> None:
-    names = dict(zip(model.classes, model.class_names, strict=True))
-    numbers = [name for name in ("margin", "radius") if name in rows[0]]
-    table = _table(Column("text", overflow="fold"), "prediction", *map(_numbers, numbers))
+def show_rows(rows: Sequence[Mapping[str, Any]], model: Any) -> None:
+    names, source = dict(zip(model.classes, model.class_names, strict=True)), "file" if "file" in rows[0] else "text"
+    formats = {"margin": ".2f", "radius": "", "verdict": "", "largest_epsilon": ".3g"}
+    formats = {name: style for name, style in formats.items() if name in rows[0]}
+    table = _table(Column(source, overflow="fold"), "prediction", *map(_numbers, formats))
     for row in rows:
-        cells = [f"{row[name]:.2f}" if name == "margin" else str(row[name]) for name in numbers]
+        cells = [format(row[name], style) for name, style in formats.items()]
         table.add_row(
-            _shortened(row["text"], _LONGEST_SHOWN), plain(names.get(row["prediction"], "(abstains)")), *cells
+            _shortened(row[source], _LONGEST_SHOWN), plain(names.get(row["prediction"], "(abstains)")), *cells
         )
     console().print(table)
     if "confidence" in rows[0]:
         console().print(f"These are {_caveat(rows[0]['confidence'])}.", soft_wrap=True)
     for number, row in enumerate(rows, 1):
-        if "witness" in row:
+        if "witness_distance" in row:
             _show_witness(row, f"Text {number}" if len(rows) > 1 else "The text", model)
 
 

@@ -72,13 +72,15 @@ def verify(
     verifier: Annotated[str, typer.Option(help="lipjax, or your own abcrown, marabou or neuralsat.")] = "lipjax",
     attack: Annotated[bool, typer.Option(help="Look for witnesses by gradient descent too.")] = True,
     branch_on: Annotated[str, typer.Option(help="inputs, neurons, or auto for inputs where they are few.")] = "auto",
+    profile: options.Profile = None,
 ) -> None:
     """Decide a VNN-LIB property of an ONNX network: sat (with a witness), unsat, unknown or timeout."""
     choices = {"verifier": verifier, "attack": attack, "branch_on": branch_on}
     if (network, unsafe, instances).count(None) != (2 if instances else 1):
         raise LipjaxError("give either NET.onnx and PROPERTY.vnnlib, or --instances")
     options.start_jax()
-    if instances:
-        _many(instances, out, timeout, choices)
-    elif network and unsafe:
-        _one(network, unsafe, out, timeout, choices)
+    with options.profiled(profile):
+        if instances:
+            _many(instances, out, timeout, choices)
+        elif network and unsafe:
+            _one(network, unsafe, out, timeout, choices)

@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write a file or a folder whole or not at all."""
 
 import os
 import secrets
@@ -16,14 +16,19 @@ def require_distinct(path: Path, *inputs: Path) -> None:
         raise LipjaxError(f"{path}: is also the input, which would be lost; choose another name")
 
 
+def _draft_of(target: Path) -> Path:
+    return target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
+def replacing(path: Path, draft: Path | None = None) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` once the block has ended without an error."""
     if path.exists() and not path.is_file():
         raise LipjaxError(f"{path}: is not a plain file; choose another name")
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name[:64]}.{secrets.token_hex(4)}.partial")
+    draft = draft or _draft_of(target)
+    draft.unlink(missing_ok=True)
     try:
         with draft.open("xb") as file:
             if target.exists():
@@ -34,3 +39,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder that becomes `path` once the block has ended without an error."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise LipjaxError(f"{path}: exists and is not an empty folder, so it is left alone; choose another name")
+    target = path.resolve()
+    draft = _draft_of(target)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

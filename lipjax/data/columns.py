@@ -1,7 +1,8 @@
-"""Which columns of a table hold the texts and the labels."""
+"""Which columns of a table hold the texts and the labels, and how its file is laid out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from lipjax.errors import LipjaxError
 
@@ -21,17 +22,46 @@ def _find(header: Sequence[str], wanted: str, option: str, required: bool) -> in
     return found[0] if found else None
 
 
+class Record(NamedTuple):
+    """One row of a file that is read row by row."""
+
+    place: str
+    text: Any
+    label: tuple[Any, ...]
+    """Empty if the table has no labels."""
+    kept: list[Any]
+
+
+class Located(NamedTuple):
+    text: int
+    label: tuple[int, ...]
+    kept: list[int]
+
+    def record(self, place: str, cells: Sequence[Any]) -> Record:
+        return Record(place, cells[self.text], tuple(cells[i] for i in self.label), [cells[i] for i in self.kept])
+
+
 @dataclass(frozen=True)
 class Columns:
     text: str = "text"
     label: str | None = "label"
     """None ignores any labels."""
     label_required: bool = False
+    keep: tuple[str, ...] = ()
+    has_header: bool = True
+    """Without one, the columns are named 1, 2, 3 and so on."""
+    format: str | None = None
+    """It overrides the file's suffix."""
 
-    def locate(self, header: Sequence[str]) -> list[int]:
-        """The position of the text and, if the table has one, of the label."""
-        text = _find(header, self.text, "--text-column", required=True)
+    def locate(self, header: Sequence[str]) -> Located:
+        no_header = ", or give its number and --no-header" if self.has_header else ", by its number"
+        text = _find(header, self.text, f"--text-column{no_header}", required=True)
         label = None if self.label is None else _find(header, self.label, "--label-column", self.label_required)
         if text == label:
             raise LipjaxError(f"the column {self.text!r} cannot be both the text and the label")
-        return [index for index in (text, label) if index is not None]
+        kept = [_find(header, name, "--keep", required=True) or 0 for name in self.keep]
+        return Located(text or 0, () if label is None else (label,), kept)
+
+    def numbered(self, count: int) -> list[str]:
+        """The header of a table that has none. A single column is the text."""
+        return [self.text] if count == 1 else [str(number + 1) for number in range(count)]

@@ -32,6 +32,13 @@ def typed(label: Label) -> Label:
     return int(match[1]) if match else label
 
 
+def typed_together(labels: Sequence[Label]) -> list[Label]:
+    """Integers if every label spells one, as the cells of a text file or the names of folders may."""
+    numbers = {label: typed(label) for label in set(labels)}
+    all_whole = all(isinstance(number, int) for number in numbers.values())
+    return [numbers[label] for label in labels] if all_whole else list(labels)
+
+
 def distinct(labels: Sequence[Label]) -> list[Label]:
     """The classes of a training set, in order."""
     found = set(labels)

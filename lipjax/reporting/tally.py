@@ -1,5 +1,8 @@
 """Count results batch by batch."""
 
+import copy
+from typing import Any
+
 import numpy as np
 
 UNKNOWN = -1
@@ -8,11 +11,23 @@ UNKNOWN = -1
 class Tally:
     """Counts by budget, from k = 0 (clean) to max_k. A row whose label the model does not know is not scored."""
 
-    def __init__(self, max_k: int) -> None:
-        self.rows = 0
-        self.scored = 0
-        # Axis 0: every row, then the right ones. Axis 1: proved up to k, then without a witness up to k.
-        self._counts = np.zeros((2, 2, max_k + 1), np.int64)
+    def __init__(self, max_k: int, n_classes: int) -> None:
+        self.max_k = max_k
+        # By label, with the unscored rows last.
+        self._rows = np.zeros(n_classes + 1, np.int64)
+        # Then every answered row or the right ones, and then proved up to k or without a witness up to k.
+        self._counts = np.zeros((n_classes + 1, 2, 2, max_k + 1), np.int64)
+        self.cut = 0
+        self.unknown_labels: dict[object, None] = {}
+        """Some of them."""
+
+    @property
+    def rows(self) -> int:
+        return int(self._rows.sum())
+
+    @property
+    def scored(self) -> int:
+        return int(self._rows[:UNKNOWN].sum())
 
     def add(
         self,
@@ -22,20 +37,24 @@ class Tally:
         witness_distance: np.ndarray | None = None,
     ) -> None:
         """A negative prediction is an abstention, and a NaN distance means no witness."""
-        max_k = self._counts.shape[-1] - 1
-        self.rows += len(prediction)
-        self.scored += 0 if targets is None else int((targets != UNKNOWN).sum())
-        proved = np.zeros_like(prediction) if radius is None else radius
-        unbroken = np.full_like(prediction, max_k)
-        if witness_distance is not None:
-            unbroken = np.fmin(witness_distance - 1, max_k).astype(int)
-        answered = prediction >= 0
-        right = answered & (prediction == (UNKNOWN if targets is None else targets))
-        for counts, rows in zip(self._counts, (answered, right), strict=True):
-            counts += [np.bincount(reach[rows], minlength=max_k + 1) for reach in (proved, unbroken)]
+        groups, budgets = len(self._rows), self.max_k + 1
+        group = (np.full(len(prediction), UNKNOWN) if targets is None else targets.astype(int)) % groups
+        self._rows += np.bincount(group, minlength=groups)
+        proved = 0 if radius is None else radius
+        unbroken = self.max_k if witness_distance is None else np.fmin(witness_distance - 1, self.max_k).astype(int)
+        for which, rows in enumerate((prediction >= 0, prediction == group)):
+            for kind, reach in enumerate((proved, unbroken)):
+                counts = np.bincount((group * budgets + reach)[rows], minlength=groups * budgets)
+                self._counts[:, which, kind] += counts.reshape(groups, budgets)
+
+    def of_class(self, index: int) -> "Tally":
+        """The rows with one label."""
+        part = copy.copy(self)
+        part._rows, part._counts = np.array([self._rows[index], 0]), self._counts[[index]]
+        return part
 
     def _shares(self) -> np.ndarray:
-        at_least = np.cumsum(self._counts[..., ::-1], axis=-1)[..., ::-1]
+        at_least = np.cumsum(self._counts.sum(axis=0)[..., ::-1], axis=-1)[..., ::-1]
         return at_least / np.maximum([self.rows, self.scored], 1)[:, None, None]
 
     def certified_share(self) -> np.ndarray:
@@ -58,3 +77,11 @@ class Tally:
     def attacked_accuracy(self) -> np.ndarray:
         """The share of scored rows that are right and have no witness within k edits: an upper bound."""
         return self._shares()[1, 1]
+
+    def figures(self) -> dict[str, Any]:
+        """Verified accuracy from k = 0 on, in all and for each class, ready for JSON."""
+
+        def of(part: Tally) -> dict[str, Any]:
+            return {"rows": part.scored, "verified_accuracy": part.verified_accuracy().tolist()}
+
+        return of(self) | {"by_class": [of(self.of_class(index)) for index in range(len(self._rows) - 1)]}

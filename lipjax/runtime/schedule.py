@@ -11,6 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+
+ROWS = "rows"
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -39,7 +43,12 @@ def current_schedule() -> Schedule:
     return CPU if jax.default_backend() == "cpu" else ACCELERATOR
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
+@cache
+def local_mesh() -> Mesh:
+    """This process's devices along the one axis ROWS."""
+    return Mesh(np.array(jax.local_devices()), (ROWS,))
+
+
 def _run_blocks(
     kernel: Callable[..., Any],
     options: tuple[tuple[str, Hashable], ...],
@@ -70,20 +79,38 @@ def _run_blocks(
     return jax.lax.fori_loop(0, n_blocks, step, blank)
 
 
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_on_devices(kernel: Callable[..., Any], options: Any, block: int, shared: Any, rows: Any, n_blocks: Any) -> Any:
+    """Each device runs the one-device program on its own rows, so results do not depend on how many there are."""
+    run, mesh = partial(_run_blocks, kernel, options, block), local_mesh()
+    if mesh.size > 1:
+        run = jax.shard_map(run, mesh=mesh, in_specs=(P(), P(ROWS), P()), out_specs=P(ROWS), check_vma=False)
+    return run(shared, rows, n_blocks)
+
+
 _compiling = threading.Lock()
 _compiled: set[Hashable] = set()
 
 
-def _filled(rows: np.ndarray, capacity: int) -> np.ndarray:
-    if len(rows) == capacity:
+def _dealt(rows: np.ndarray, n_devices: int, each: int, capacity: int) -> np.ndarray:
+    """`each` rows for each device in turn, filled up with zeros to its capacity."""
+    if len(rows) == n_devices * capacity:
         return rows
-    filled = np.zeros((capacity, *rows.shape[1:]), rows.dtype)
-    filled[: len(rows)] = rows
-    return filled
+    filled = np.zeros((n_devices, capacity, *rows.shape[1:]), rows.dtype)
+    for device, own in enumerate(filled):
+        part = rows[device * each : (device + 1) * each]
+        own[: len(part)] = part
+    return filled.reshape(-1, *rows.shape[1:])
 
 
+def _gathered(values: Any, n_devices: int, each: int, count: int) -> np.ndarray:
+    by_device = np.asarray(values).reshape(n_devices, len(values) // n_devices, *values.shape[1:])
+    return by_device[:, :each].reshape(n_devices * each, *values.shape[1:])[:count]
+
+
+@partial(jax.profiler.annotate_function, name="kernel")
 def map_rows(kernel: Callable[..., Any], shared: Any, *rows: np.ndarray, row_values: int, **options: Hashable) -> Any:
-    """Return `kernel(shared, *rows, **options)` as NumPy arrays, computed block by block.
+    """Return `kernel(shared, *rows, **options)` as NumPy arrays, computed block by block on all devices.
 
     The kernel treats rows independently and accepts rows of zeros. `row_values` is about how many values one
     row keeps live. Every row runs at the same shape, so float results do not depend on its neighbours.
@@ -91,18 +118,19 @@ def map_rows(kernel: Callable[..., Any], shared: Any, *rows: np.ndarray, row_val
     schedule = current_schedule()
     block = 1 << max((schedule.block_values // row_values).bit_length() - 1, 0)
     capacity = block * schedule.blocks_per_call
-    total = len(rows[0])
+    total, n_devices = len(rows[0]), local_mesh().size
     static = (kernel, tuple(options.items()), block)
     signature = (*static, *(x.shape[1:] for x in rows))
     parts = []
-    for start in range(0, max(total, 1), capacity):
-        count = min(capacity, total - start)
-        chunk = [_filled(x[start : start + count], capacity) for x in rows]
+    for start in range(0, max(total, 1), n_devices * capacity):
+        count = min(n_devices * capacity, total - start)
+        n_blocks = -(-count // (n_devices * block))
+        chunk = [_dealt(x[start : start + count], n_devices, n_blocks * block, capacity) for x in rows]
         # Threads that meet a new shape together would each compile it.
         with nullcontext() if signature in _compiled else _compiling:
-            outputs = _run_blocks(*static, shared, chunk, -(-count // block))
+            outputs = _run_on_devices(*static, shared, chunk, n_blocks)
             _compiled.add(signature)
-        parts.append(jax.tree.map(lambda x, count=count: np.asarray(x)[:count], outputs))
+        parts.append(jax.tree.map(partial(_gathered, n_devices=n_devices, each=n_blocks * block, count=count), outputs))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 

@@ -3,6 +3,7 @@
 XLA takes seconds to compile a bound that then runs in milliseconds, and most properties need only a few calls.
 """
 
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,9 +15,10 @@ import jax
 import numpy as np
 
 from lipjax.runtime.interpreter import Program
+from lipjax.runtime.schedule import CPU
 
-# Compiling takes several times as long as tracing, and runs beside the interpreter.
-PATIENCE = 1.5
+# In units of the time that tracing took. Compiling takes about ten, which only a spare core can hide.
+PATIENCE = 1.5 if CPU.threads > 1 else 10
 _MOST_SHAPES = 16
 _compiler = ThreadPoolExecutor(1, thread_name_prefix="lipjax-compiler")
 
@@ -38,8 +40,8 @@ class _Specialised:
 
     def __call__(self, arguments: tuple[Any, ...], leaves: list[np.ndarray]) -> Any:
         self._last_used = start = time.perf_counter()
-        if self._compiled and self._compiled.done():
-            if program := self._compiled.result():
+        if (compiled := self._compiled) and compiled.done():
+            if program := compiled.result():
                 return jax.tree.map(np.asarray, program(*arguments))
             self._compiled = None
         if self._compiled is None and self._patience <= 0:
@@ -55,6 +57,7 @@ def tiered(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `jax.jit` for a function of pytrees of arrays, but for the host: it returns NumPy arrays."""
     jitted = jax.jit(function)
     known: OrderedDict[Any, _Specialised] = OrderedDict()
+    lock = threading.Lock()
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -62,10 +65,11 @@ def tiered(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves = [np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype)) for leaf in leaves]
         arguments = jax.tree.unflatten(structure, leaves)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        specialised = known[signature] = known.get(signature) or _Specialised(jitted, arguments)
-        known.move_to_end(signature)
-        if len(known) > _MOST_SHAPES:
-            known.popitem(last=False)
+        with lock:
+            specialised = known[signature] = known.get(signature) or _Specialised(jitted, arguments)
+            known.move_to_end(signature)
+            if len(known) > _MOST_SHAPES:
+                known.popitem(last=False)
         return specialised(arguments, leaves)
 
     return call

@@ -3,15 +3,18 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from jax.profiler import annotate_function
 
+from lipjax.data.texts import Texts, code_points, end_to_end
 from lipjax.errors import LipjaxError
 
 PAD = 0
 MAX_TOKENS = 2**16
+_CODE_POINTS = sys.maxunicode + 1
 _SURROGATES = slice(0xD800, 0xE000)
 
 
@@ -41,8 +44,10 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+def count_characters(texts: Texts) -> np.ndarray:
+    """How often each code point occurs."""
+    parts = (end_to_end(texts[start : start + 2**14])[0] for start in range(0, len(texts), 2**14))
+    return sum((np.bincount(part, minlength=_CODE_POINTS) for part in parts), np.zeros(_CODE_POINTS, np.int64))
 
 
 @cache
@@ -80,11 +85,9 @@ class Alphabet:
         return cls(tuple(spellings.values()), drops_unknown)
 
     @classmethod
-    def from_texts(cls, texts: Sequence[str], drops_unknown: bool, least_share: float = 0.0) -> "Alphabet":
-        """The lower-cased characters of `texts`, commonest first, without those rarer than `least_share`."""
-        counts = np.zeros(sys.maxunicode + 1, np.int64)
-        for start in range(0, len(texts), 2**14):
-            counts += np.bincount(code_points("".join(texts[start : start + 2**14])), minlength=len(counts))
+    def from_counts(cls, counts: np.ndarray, drops_unknown: bool, least_share: float = 0.0) -> "Alphabet":
+        """The lower-cased characters that were counted, commonest first, without those rarer than `least_share`."""
+        counts = counts.copy()
         counts[_SURROGATES] = 0
         for upper, lower in _lower_case().items():
             counts[ord(lower)] += counts[ord(upper)]
@@ -120,9 +123,10 @@ class Alphabet:
     def look_up(self, points: np.ndarray) -> np.ndarray:
         return self._lookup.take(points, mode="clip")
 
-    def encode(self, texts: Sequence[str]) -> Tokens:
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        tokens = Tokens(self.tokens_of("".join(texts)), offsets_of(lengths))
+    @partial(annotate_function, name="tokenise")
+    def encode(self, texts: Texts) -> Tokens:
+        points, lengths = end_to_end(texts)
+        tokens = Tokens(self.look_up(points), offsets_of(lengths))
         return tokens.without(np.flatnonzero(tokens.flat == PAD)) if self.drops_unknown else tokens
 
     def to_json(self) -> dict[str, object]:

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from lipjax.text.alphabet import Tokens, offsets_of
+from lipjax.text.alphabet import offsets_of
+from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.pieces import PieceReader, count_pieces, plan_pieces
 
@@ -18,6 +19,7 @@ PIECE_WINDOWS = 32
 # Training sees a random stretch of a longer text. Prediction and certification always read all of it.
 LONGEST_STRETCH = 2048
 _FEWEST_STEPS = 300
+_CHUNK_TOKENS = 2**23
 
 
 class Duration(NamedTuple):
@@ -44,51 +46,56 @@ class Batch(NamedTuple):
         return (losses * self.weights).sum()
 
 
-class _Epoch(NamedTuple):
-    """The texts as one pass sees them."""
+class _Chunk(NamedTuple):
+    """Some texts in memory, as one pass sees them."""
 
     reader: PieceReader
-    starts: np.ndarray
-    ends: np.ndarray
+    offsets: np.ndarray
+    targets: np.ndarray
 
 
 class TextBatches:
     """Shuffled passes over the texts, with about `batch_size` texts in a step."""
 
-    def __init__(self, tokens: Tokens, targets: np.ndarray, width: int, options: TrainOptions, usual: Duration) -> None:
-        self._tokens, self._targets, self._width = tokens, targets, width
+    def __init__(self, corpus: Corpus, width: int, options: TrainOptions, usual: Duration) -> None:
+        self._corpus, self._width = corpus, width
         self._seed, self._deletion = options.seed, options.deletion or 0.0
-        self._batch_size = min(options.batch_size or usual.batch_size, len(targets))
-        usual_lengths = np.minimum(np.ceil(tokens.lengths * (1 - self._deletion)).astype(int), LONGEST_STRETCH)
+        self._batch_size = min(options.batch_size or usual.batch_size, len(corpus.targets))
+        usual_lengths = np.minimum(np.ceil(corpus.lengths * (1 - self._deletion)).astype(int), LONGEST_STRETCH)
         sizes = count_pieces(usual_lengths, width, PIECE_WINDOWS)
-        self._capacity = int(max(self._batch_size * sizes.mean(), sizes.max()))
+        # A whole number of pieces for each of up to 8 devices.
+        self._capacity = -(-int(max(self._batch_size * sizes.mean(), sizes.max())) // 8) * 8
         steps = math.ceil((options.epochs or usual.epochs) * sizes.sum() / self._capacity)
         self.steps = steps if options.epochs else min(max(steps, _FEWEST_STEPS), usual.most_steps)
 
-    def _epoch(self, rng: np.random.Generator) -> _Epoch:
-        tokens = self._tokens
+    def _chunk(self, rng: np.random.Generator, texts: Corpus) -> _Chunk:
+        longest = min(LONGEST_STRETCH, self._capacity * PIECE_WINDOWS - self._width + 1)
+        lengths = np.minimum(texts.lengths, int(longest / (1 - self._deletion)))
+        tokens = texts.file.read(texts.starts + rng.integers(0, texts.lengths - lengths, endpoint=True), lengths)
         if self._deletion:
             tokens = tokens.without(np.flatnonzero(rng.random(len(tokens.flat), np.float32) < self._deletion))
-        lengths = np.minimum(tokens.lengths, min(LONGEST_STRETCH, self._capacity * PIECE_WINDOWS - self._width + 1))
-        starts = rng.integers(tokens.offsets[:-1], tokens.offsets[1:] - lengths, endpoint=True)
-        return _Epoch(PieceReader(tokens, PIECE_WINDOWS + self._width), starts, starts + lengths)
+            rank = np.arange(len(tokens.flat)) - np.repeat(tokens.offsets[:-1], tokens.lengths)
+            tokens = tokens.without(np.flatnonzero(rank >= longest))
+        return _Chunk(PieceReader(tokens, PIECE_WINDOWS + self._width), tokens.offsets, texts.targets)
 
-    def _steps(self) -> Iterator[tuple[_Epoch, np.ndarray]]:
-        rng = np.random.default_rng(self._seed)
+    def _steps(self) -> Iterator[tuple[_Chunk, np.ndarray]]:
+        rng, lengths = np.random.default_rng(self._seed), self._corpus.lengths
+        n_tokens = np.minimum(lengths, LONGEST_STRETCH / (1 - self._deletion)).sum()
         while True:
-            epoch, order = self._epoch(rng), rng.permutation(len(self._targets))
-            filled = offsets_of(count_pieces(epoch.ends - epoch.starts, self._width, PIECE_WINDOWS)[order])
-            start = 0
-            while start < len(order):
-                end = int(np.searchsorted(filled, filled[start] + self._capacity, "right")) - 1
-                yield epoch, order[start:end]
-                start = end
+            for rows in np.array_split(rng.permutation(len(lengths)), int(n_tokens // _CHUNK_TOKENS) + 1):
+                chunk = self._chunk(rng, self._corpus.part(rows))
+                filled = offsets_of(count_pieces(np.diff(chunk.offsets), self._width, PIECE_WINDOWS))
+                start = 0
+                while start < len(rows):
+                    end = int(np.searchsorted(filled, filled[start] + self._capacity, "right")) - 1
+                    yield chunk, np.arange(start, end)
+                    start = end
 
     def starting_at(self, step: int) -> Iterator[Batch]:
         return starmap(self._pack, islice(self._steps(), step, self.steps))
 
-    def _pack(self, epoch: _Epoch, rows: np.ndarray) -> Batch:
-        plan = plan_pieces(epoch.starts[rows], epoch.ends[rows], self._width, PIECE_WINDOWS)
+    def _pack(self, chunk: _Chunk, rows: np.ndarray) -> Batch:
+        plan = plan_pieces(chunk.offsets[rows], chunk.offsets[rows + 1], self._width, PIECE_WINDOWS)
 
         def filled(values: np.ndarray, dtype: type, spare: int = 0) -> Any:
             whole: np.ndarray = np.full((self._capacity, *values.shape[1:]), spare, dtype)
@@ -96,8 +103,8 @@ class TextBatches:
             return whole
 
         return Batch(
-            filled(epoch.reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
+            filled(chunk.reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
             filled(plan.text, np.int32, spare=len(rows) - 1),
-            filled(self._targets[rows], np.int32),
+            filled(chunk.targets[rows], np.int32),
             filled(np.full(len(rows), 1 / self._batch_size), np.float32),
         )

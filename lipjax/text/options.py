@@ -1,15 +1,11 @@
-"""The options of training. None means the recipe's own choice."""
+"""The options of training on texts. None means the recipe's own choice."""
 
 from dataclasses import dataclass
 
-from lipjax.errors import LipjaxError, require_range
+from lipjax.errors import LipjaxError
+from lipjax.training.options import CommonOptions
 
 _LIMITS = {
-    "seed": (0, 2**31 - 1),
-    "epochs": (0.001, 10_000),
-    "batch_size": (1, 65_536),
-    "learning_rate": (1e-9, 10_000),
-    "validation": (0, 0.5),
     "train_k": (0.0, 1000),
     "deletion": (0.001, 0.999),
     "window": (1, 64),
@@ -21,16 +17,10 @@ _LIPSLEV_ONLY = ("p", "depth", "channels", "embedding")
 
 
 @dataclass(frozen=True)
-class TrainOptions:
+class TrainOptions(CommonOptions):
     arch: str = "vote"
     recipe: str = "certified"
     """`certified` trains against the sound bound. `paper` trains LipsLev as published."""
-    seed: int = 0
-    epochs: float | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    validation: float = 0.05
-    """The share of rows held out, up to 2,000 rows."""
     train_k: float | None = None
     """The edit budget that matters most."""
     deletion: float | None = None
@@ -43,9 +33,8 @@ class TrainOptions:
     embedding: int | None = None
 
     def __post_init__(self) -> None:
-        for name, limits in _LIMITS.items():
-            if (value := getattr(self, name)) is not None:
-                require_range(name, value, *limits)
+        super().__post_init__()
+        self.require_ranges(_LIMITS)
         if self.recipe not in ("certified", "paper"):
             raise LipjaxError(f"the recipe must be certified or paper, not {self.recipe!r}")
         lipslev_only = [name for name in _LIPSLEV_ONLY if getattr(self, name) is not None]

@@ -1,43 +1,42 @@
 """Minimise any loss of any Flax module with Optax."""
 
 import math
-from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from flax import nnx
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
 from lipjax.errors import LipjaxError
+from lipjax.runtime.schedule import ROWS, local_mesh
+from lipjax.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from lipjax.training.checkpoints import Checkpoints
 
-Module = TypeVar("Module", bound=nnx.Module)
-
 _STEPS_PER_REPORT = 16
 
 
-class Batches(Protocol):
-    @property
-    def steps(self) -> int: ...
+def _on_devices(tree: Any, wanted: P) -> Any:
+    """Spread each array's first axis over the devices if `wanted` asks for that and it divides, or else copy it."""
+    mesh = local_mesh()
 
-    def starting_at(self, step: int) -> Iterator[Any]:
-        """The batches from `step` on. A step's batch is the same in every run, so resuming changes nothing."""
+    def placed(array: Any) -> jax.Array:
+        divides = array.ndim and len(array) % mesh.size == 0
+        return jax.device_put(array, NamedSharding(mesh, wanted if divides else P()))
+
+    return jax.tree.map(placed, tree) if mesh.size > 1 else tree
 
 
-def fit(
-    module: Module,
-    loss: Callable[[Module, Any], jax.Array],
-    optimizer: optax.GradientTransformation,
-    batches: Batches,
-    checkpoints: "Checkpoints | None" = None,
-    progress: bool = False,
-) -> Module:
-    """Return the trained module. The arrays of the one passed in are used up."""
+def fit(recipe: Recipe, checkpoints: "Checkpoints | None" = None, progress: bool = False) -> Any:
+    """Return the trained classifier. The devices share each batch, and the module's own arrays are used up."""
+    module, loss, optimizer, batches, finish = recipe
     graph, params, *fixed = nnx.split(module, nnx.Param, ...)
     state, structure = jax.tree.flatten((params, optimizer.init(params)))
 
@@ -49,12 +48,16 @@ def fit(
         return jax.tree.leaves((optax.apply_updates(params, updates), moments)), value
 
     done, state = checkpoints.restore(state) if checkpoints else (0, state)
+    state = _on_devices(state, P())
     columns = (*Progress.get_default_columns(), TextColumn("{task.fields[loss]}"))
     with Progress(*columns, console=Console(stderr=True), disable=not progress) as bar:
         title = f"Resuming from step {done}" if done else "Training"
         task = bar.add_task(title, total=batches.steps, completed=done, loss="")
         for step, batch in enumerate(batches.starting_at(done), done + 1):
-            state, value = advance(state, batch)
+            with jax.profiler.StepTraceAnnotation("train", step_num=step):
+                state, value = advance(state, _on_devices(batch, P(ROWS)))
+            if local_mesh().size > 1 and jax.default_backend() == "cpu":
+                value.block_until_ready()  # Steps that overlap can starve each other's collectives of threads.
             if step % _STEPS_PER_REPORT and step < batches.steps:
                 continue
             if not math.isfinite(value):
@@ -62,4 +65,6 @@ def fit(
             bar.update(task, completed=step, loss=f"loss {float(value):.3f}")
             if checkpoints and checkpoints.is_due():
                 checkpoints.save(step, state)
-    return nnx.merge(graph, jax.tree.unflatten(structure, state)[0], *fixed)
+    # Back on no device in particular, like a model that was loaded.
+    trained = jax.tree.map(jnp.asarray, jax.device_get(jax.tree.unflatten(structure, state)[0]))
+    return finish(nnx.merge(graph, trained, *fixed))

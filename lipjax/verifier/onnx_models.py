@@ -24,16 +24,24 @@ def _names_other_files(message: Message) -> bool:
     )
 
 
-def load_model(path: Path) -> onnx.ModelProto:
+def parse_model(content: bytes) -> onnx.ModelProto:
     try:
-        model = onnx.load_model_from_string(read_unpacked(path, MAX_NETWORK_BYTES))
+        model = onnx.load_model_from_string(content)
     except DecodeError as error:
-        raise LipjaxError(f"{path}: is not an ONNX file") from error
+        raise LipjaxError("is not an ONNX file") from error
     if not model.graph.output:
-        raise LipjaxError(f"{path}: is not an ONNX network, since it has no output")
+        raise LipjaxError("is not an ONNX network, since it has no output")
     if _names_other_files(model):
-        raise LipjaxError(f"{path}: keeps weights in other files; save the network as one file")
+        raise LipjaxError("keeps weights in other files; save the network as one file")
     return model
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    content = read_unpacked(path, MAX_NETWORK_BYTES)
+    try:
+        return parse_model(content)
+    except LipjaxError as error:
+        raise LipjaxError(f"{path}: {error}") from error
 
 
 def network_input(model: onnx.ModelProto) -> tuple[str, tuple[int, ...], np.dtype]:

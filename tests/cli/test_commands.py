@@ -41,6 +41,9 @@ def test_train_then_predict_and_certify(capsys, tmp_path, monkeypatch):
 
     expected = lipjax.certify(lipjax.load("model"), texts, max_k=3)
     assert pq.read_table("out.parquet").to_pydict() == {
+"model": [lipjax.load("model").digest()] * 120,
+"lipjax": [lipjax.__version__] * 120,
+
         "text": texts,
         "prediction": labels,
         "label": labels,
@@ -73,7 +76,7 @@ def test_an_unknown_label_is_reported_and_not_scored(capsys):
     write_csv("data.csv", ("text", "label"), (SENTENCES[1], "sports"), (SENTENCES[1], "9"))
     assert run(["predict", "news", "data.csv", "--out", "out.parquet"]) == 0
     shown = capsys.readouterr()
-    assert "1 rows: 100.0 %" in shown.out
+    assert "clean    100.0 %" in shown.out
     assert "1 of 2 rows are not scored" in shown.err
     assert pq.read_table("out.parquet")["label"].to_pylist() == [1, 9]
 
@@ -101,7 +104,7 @@ def test_a_text_cannot_command_the_terminal(capsys):
         ("certify news one.csv --out old.xyz", "unknown kind of result file"),
         ("certify nothing one.csv --out old.csv", "nothing: no such model"),
         ("certify . one.csv --out old.csv", "not a model folder"),
-        ("certify news --out old.csv", "either a DATA file or --text"),
+        ("certify news --out old.csv", "either DATA or --text"),
         ("certify news one.csv --max-k 0", "must be between 1 and"),
         ("certify news one.csv --max-k x", "--max-k"),
         ("predict news one.csv", "--out"),
@@ -168,7 +171,7 @@ def test_each_method_writes_its_own_columns(arguments, columns, heading, capsys)
     shown, table = capsys.readouterr().out, pq.read_table("out.parquet")
     assert heading in shown
     assert ("verified" in shown) == ("radius" in columns and "confidence" not in columns)
-    assert table.schema.names == ["text", "prediction", "label", "margin", "method", "max_k", *columns.split()]
+    assert table.schema.names[:-2] == ["text", "prediction", "label", "margin", "method", "max_k", *columns.split()]
     if "witness" in columns:
         assert table["witness_distance"].to_pylist() == [None, 1]
 
@@ -179,7 +182,7 @@ def test_an_abstention_is_null_and_the_empty_witness_is_not(tmp_path):
     assert run([*common, "smooth.jsonl", "--method", "rs-del", "--deletion", "0.5"]) == 0
     assert json.loads((tmp_path / "smooth.jsonl").read_text())["prediction"] is None
     assert run([*common, "exact.csv", "--method", "exact", "--text", "aaa", "--max-k", "1"]) == 0
-    assert [line.split(",", 5)[5] for line in (tmp_path / "exact.csv").read_text().splitlines()[1:]] == [
+    assert [",".join(line.split(",")[5:8]) for line in (tmp_path / "exact.csv").read_text().splitlines()[1:]] == [
         '0,"",1',
         "1,,",
     ]

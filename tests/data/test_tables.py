@@ -7,9 +7,9 @@ import pytest
 from lipjax import LipjaxError
 from lipjax.data import tables
 from lipjax.data.columns import Columns
-from lipjax.data.labels import Classes
+from lipjax.data.labels import Classes, typed_together
 from lipjax.data.results import writing_results
-from lipjax.data.tables import read_batches, read_labelled
+from lipjax.data.sources import Tables
 
 EXPECTED = (["a, b; c", " NA ", "", 'say "007"\nnow'], [0, 1, 0, 1])
 CLEAN = 'text,label\n"a, b; c",0\n NA ,1\n,0\n"say ""007""\nnow",1\n'
@@ -26,6 +26,14 @@ SAVED_AS = {
     "lines.jsonl": '{"text": "a, b; c", "label": 0}\n\n{"Label": 1, "Text": " NA "}\r\n{"text": "", "label": 0.0}\n'
     '{"text": "say \\"007\\"\\nnow", "label": 1}',
 }
+
+
+def read_labelled(path, columns):
+    source = Tables([str(path)], columns)
+    batches = list(source.batches())
+    labels = [rows.labels.distinct[index] for rows in batches if rows.labels for index in rows.labels.index]
+    texts = [text for rows in batches for text in rows.items.to_pylist()]
+    return texts, typed_together(labels) if source.spells_labels else labels
 
 
 def read(tmp_path, name, content, columns=None):
@@ -83,7 +91,7 @@ def test_a_null_in_parquet_is_named_by_its_row(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "BATCH_ROWS", 2)
     pq.write_table(pa.table({"text": ["a", "b", "c", None]}), tmp_path / "a.parquet")
     with pytest.raises(LipjaxError, match="row 4 has a null text"):
-        list(read_batches(tmp_path / "a.parquet", Columns()))
+        read_labelled(tmp_path / "a.parquet", Columns())
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet"])
@@ -99,7 +107,7 @@ def test_written_batches_read_back_in_order(suffix, tmp_path, monkeypatch):
 def test_a_spreadsheet_runs_no_formula(tmp_path):
     with writing_results(tmp_path / "out.csv") as append:
         append(pa.table({"text": ["=1+1", " @x", "-2+3", "'=1", "\tx", "'tis", "-1", "+"]}))
-    written = read_labelled(tmp_path / "out.csv", Columns()).texts
+    written = read_labelled(tmp_path / "out.csv", Columns())[0]
     assert written == ["'=1+1", "' @x", "'-2+3", "''=1", "'\tx", "'tis", "-1", "+"]
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
-from lipjax.text.alphabet import Alphabet
+from lipjax.text.alphabet import Alphabet, count_characters
 from tests.zoo import AWKWARD
 
 ANY_TEXT = st.text(st.sampled_from(AWKWARD + "aAσ\ud83d\ude00") | st.characters(), max_size=8)
@@ -33,6 +33,6 @@ def test_every_code_point_is_read_as_the_authors_read_it():
 
 
 def test_unseen_code_points_share_one_token():
-    alphabet = Alphabet.from_texts(["Bab", "\0"], drops_unknown=False)
+    alphabet = Alphabet.from_counts(count_characters(["Bab", "\0"]), drops_unknown=False)
     assert alphabet.encode(["bA\0", "", "zİ😀"]).padded().tolist() == [[1, 3, 2], [0, 0, 0], [4, 4, 4]]
     assert alphabet.size == 5

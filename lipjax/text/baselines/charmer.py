@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipjax.text.alphabet import PAD, Alphabet, code_points
+from lipjax.data.texts import code_points
+from lipjax.text.alphabet import PAD, Alphabet
 from lipjax.text.local import Locality, around_edits
 
 NOTHING = -1

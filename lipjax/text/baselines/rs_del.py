@@ -10,8 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from lipjax.data.texts import code_points
 from lipjax.errors import LipjaxError, require_range
-from lipjax.text.alphabet import code_points
 
 ABSTAIN = -1
 _CHARACTERS_AT_ONCE = 2**23

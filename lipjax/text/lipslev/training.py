@@ -7,12 +7,13 @@ from jaxtyping import Array
 
 from lipjax.lipschitz import edit_constant
 from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.corpus import Corpus
 from lipjax.text.lipslev.constants import channel_constants
 from lipjax.text.lipslev.layers import Layers, features
 from lipjax.text.lipslev.network import require_supported
 from lipjax.text.lipslev.weights import LipsLevWeights
 from lipjax.text.options import TrainOptions
-from lipjax.text.recipe import Corpus, Recipe, warm_cosine
+from lipjax.training.recipe import Recipe, warm_cosine
 
 _TRAIN_K = 1.5
 _TEMPERATURE = 0.5
@@ -47,7 +48,7 @@ def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     weights = LipsLevWeights.random(corpus.n_tokens, sizes, window, corpus.n_classes, p, options.seed)
 
     duration = Duration(128, epochs=30, most_steps=30_000) if paper else Duration(64, epochs=8, most_steps=8000)
-    batches = TextBatches(corpus.tokens, corpus.targets, width, options, duration)
+    batches = TextBatches(corpus, width, options, duration)
     if paper:
         peak, half = options.learning_rate or 100.0, max(batches.steps // 2, 1)
         triangle = optax.join_schedules(

@@ -12,10 +12,11 @@ from jaxtyping import Array
 from lipjax.runtime.primitives import look_up
 from lipjax.text.alphabet import PAD
 from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
-from lipjax.text.recipe import Corpus, Recipe, warm_cosine
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
+from lipjax.training.recipe import Recipe, warm_cosine
 
 _WINDOW = 5
 _DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
@@ -49,10 +50,10 @@ class SoftVotes(nnx.Module):
 
 def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     width = options.window or _WINDOW
-    batches = TextBatches(corpus.tokens, corpus.targets, width, options, _DURATION)
+    batches = TextBatches(corpus, width, options, _DURATION)
     train_k = corpus.train_k(options, _TRAIN_K)
     n_rows = min(_MOST_SCORES // min(corpus.n_classes, 4), 8 * _MOST_SCORES // corpus.n_classes)
-    n_rows = min(n_rows, max(8 * len(corpus.tokens.flat), 1024))
+    n_rows = min(n_rows, max(8 * int(corpus.lengths.sum()), 1024))
 
     def loss(module: SoftVotes, batch: Batch) -> Array:
         logits = batch.sum_by_text(module(batch.pieces))

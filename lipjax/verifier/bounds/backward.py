@@ -16,6 +16,7 @@ from jaxtyping import Array
 from lipjax.runtime.primitives import sum_rows
 from lipjax.verifier.bounds.cones import Patch, is_box, window_of
 from lipjax.verifier.bounds.intervals import Enclosure, as_source
+from lipjax.verifier.bounds.regions import Ball, ball_loss
 from lipjax.verifier.graph import Affine, Graph, Shape
 from lipjax.verifier.operators.activations import Activation, Lines, Span
 from lipjax.verifier.operators.windows import sources, unfold
@@ -53,9 +54,12 @@ class Backward:
         self._positions = graph.shapes[max(cone)][2:] if cone else ()
         self._noise: dict[int, Array] = {}
         self._lines: dict[int, Lines] = {}
+        self._balls: dict[int, Ball] = {}
         for number in cone or range(len(known)):
             enclosure = known[number]
-            if self._ends_at(number):
+            if enclosure.ball:
+                self._balls[number] = Ball(*(self.view(number, part) for part in enclosure.ball))
+            elif self._ends_at(number):
                 enclosure = as_source(enclosure.lower, enclosure.upper, enclosure.centre, len(graph.nodes))
             elif isinstance(operator := graph.nodes[number - 1].operator, Activation):
                 span = span_of(graph, known, number)
@@ -111,12 +115,14 @@ class Backward:
             coefficients, terms = found[number], None
             if self._ends_at(number):
                 bound -= sum_rows(jnp.abs(coefficients) * self._noise[number])
+                if number in self._balls:
+                    bound -= ball_loss(coefficients, self._balls[number], n_frames=self._shape(number)[-1])
                 continue
             operator, inputs = self._graph.nodes[number - 1]
             window = window_of(self._graph, number) if self._cone else None
             patch = self._cone[number].before(window) if self._cone and window else None
             if number in self._noise:
-                terms = -jnp.abs(jax.lax.stop_gradient(coefficients)) * self._noise[number]
+                terms = -jax.lax.stop_gradient(jnp.abs(coefficients) * self._noise[number])
             if isinstance(operator, Affine):
                 pulled = self._pull_linear(number, operator, coefficients, patch)
             else:

@@ -12,7 +12,8 @@ from lipjax.runtime.primitives import look_up, stored
 from lipjax.runtime.schedule import current_schedule
 from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
 from lipjax.verifier.bounds.cones import cone_of, is_box
-from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose_input, enclose_next
+from lipjax.verifier.bounds.intervals import Enclosure, all_finite, as_rows, enclose_input, enclose_next
+from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.bounds.rewriting import Larger, without_max_pools
 from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Span
@@ -79,16 +80,24 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) ->
     return old._replace(lower=lower.reshape(old.lower.shape), upper=upper.reshape(old.upper.shape))
 
 
-def enclose_by_crown(graph: Graph, lower: Array, upper: Array, with_output: bool = True) -> list[Enclosure]:
+def enclose_by_crown(graph: Graph, region: Region, with_output: bool = True) -> list[Enclosure]:
     """The graph must be without max pools."""
     readers: dict[int, Activation | None] = {source: operator for operator, source in activations_of(graph).values()}
     readers |= {len(graph.nodes): None} if with_output else {}
-    known = [enclose_input(graph, lower, upper)]
+    known = [enclose_input(graph, region)]
     for number in range(1, len(graph.shapes)):
         known.append(enclose_next(graph, known))
         if number in readers and not has_exact_interval(graph, number):
             known[-1] = _tighten(graph, known, readers[number])
     return known
+
+
+def least_values(graph: Graph, known: list[Enclosure], matrix: Array, offset: Array) -> Array:
+    """Bound `matrix @ outputs + offset` from below. Each box has its own [rows, outputs] and [rows], as a last axis."""
+    terms = matrix * known[-1].centre.reshape(1, graph.n_outputs, -1)
+    rounding = rounding_allowance(jnp.abs(terms).sum(axis=1) + jnp.abs(offset), graph.n_outputs + 2)
+    deviation = Backward(graph, known).pull(len(graph.nodes), matrix.swapaxes(0, 1)[:, None]).bound[0]
+    return jnp.where(all_finite(known)[None], lowest_value(terms.sum(axis=1) + offset - rounding, deviation), -jnp.inf)
 
 
 def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
@@ -117,7 +126,7 @@ def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
 
 def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array, Array]:
     """`crown_bounds` for a graph without max pools, with the boxes along the last axis."""
-    known = enclose_by_crown(graph, lower, upper)
+    known = enclose_by_crown(graph, Region(lower, upper))
     # CROWN's rule for slopes was made for a ReLU. Inside a max pool it is only a guess.
     if graph.n_outputs <= _MOST_STEPPED and any(isinstance(node.operator, Larger) for node in graph.nodes):
         known[-1] = _with_stepped_slopes(graph, known)

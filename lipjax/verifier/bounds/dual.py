@@ -18,6 +18,7 @@ from lipjax.runtime.primitives import look_up, sum_rows
 from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
 from lipjax.verifier.bounds.crown import activations_of, lowest_value
 from lipjax.verifier.bounds.intervals import Enclosure
+from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.operators.activations import Activation, Span
 
@@ -93,8 +94,8 @@ class _State(NamedTuple):
     memory: list[Array]
     outgoing: list[Array]
     """The coefficients on each layer's output, then on the network's input."""
-    corner: Array
-    """A running mean of the input's worst corner, from -1 to 1."""
+    point: Array
+    """A running mean of the inputs at which the linear bounds were least."""
 
 
 def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: Any, goal: Any) -> Refined:
@@ -109,7 +110,7 @@ def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: A
         layers[number] = _Layer(operator, root, noise, side, probed)
         centres.append(root.centre[:, 0])
     probed_centre = rows.sign * look_up(_joined(centres, ()), rows.probe) if layers else 0 * rows.sign
-    output_centre = known[-1].centre.reshape(-1, 1)
+    output_centre, region = known[-1].centre.reshape(-1, 1), Region(known[0].lower, known[0].upper, known[0].ball)
 
     def bounds(parameters: list[Array]) -> tuple[Array, tuple[Array, list[Array]]]:
         def relax(number: int, coefficients: Array) -> tuple[Array, Array]:
@@ -140,8 +141,9 @@ def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: A
         weights = state.parameters[-1] * jnp.exp(2 * moves[-1])
         scale = jnp.abs(weights).sum(axis=0, keepdims=True)
         parameters.append(weights / jnp.where(scale > 0, scale, 1))
-        corner = state.corner + 2 / (count + 1) * (-jnp.sign(outgoing[-1]) - state.corner)
-        return _State(state.step + 1, jnp.maximum(state.best, bound), parameters, momentum, memory, outgoing, corner)
+        least = region.least_point(outgoing[-1].reshape(*graph.shapes[0], n_rows)).reshape(state.point.shape)
+        point = state.point + 2 / (count + 1) * (least - state.point)
+        return _State(state.step + 1, jnp.maximum(state.best, bound), parameters, momentum, memory, outgoing, point)
 
     parameters = [*(rows.parameter[place] for place in slices.values()), rows.weights]
     zeros = [jnp.zeros_like(parameter) for parameter in parameters]
@@ -151,8 +153,7 @@ def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: A
 
     losses = [layer.loss(*parts) for layer, *parts in zip(layers.values(), end.outgoing, end.parameters, strict=False)]
     parameter, loss = (_joined(part, (n_rows,)) for part in (end.parameters[:-1], losses))
-    point = known[0].centre.reshape(-1, 1) + end.corner * known[0].deviation.reshape(-1, 1)
-    return Refined(end.best, parameter, end.parameters[-1], loss, end.outgoing[-1], point)
+    return Refined(end.best, parameter, end.parameters[-1], loss, end.outgoing[-1], end.point)
 
 
 def _joined(parts: list[Array], rest: tuple[int, ...]) -> Array:

@@ -10,10 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import round_up, rounding_allowance
+from lipjax.verifier.bounds.regions import Ball, Region, ball_reach
 from lipjax.verifier.bounds.rewriting import Larger
 from lipjax.verifier.graph import Affine, Graph, Operator, Shape, Weights
 from lipjax.verifier.operators.activations import Activation, Log, Sqrt
 from lipjax.verifier.operators.arithmetic import Sum
+from lipjax.verifier.operators.convolution import Conv
+
+_MANY_LANES = 16
 
 
 class Enclosure(NamedTuple):
@@ -25,6 +29,8 @@ class Enclosure(NamedTuple):
     """Its value in one run, at the middle of the box. Linear bounds relate deviations from it."""
     noise: Array | None
     """What a linear bound pays for each unit of coefficient on this tensor. For the input, the box's radius."""
+    ball: Ball | None = None
+    """For an input whose frames have budgets. Its `noise` is then only the ball's slack."""
 
     @property
     def magnitude(self) -> Array:
@@ -42,7 +48,9 @@ def as_source(lower: Array, upper: Array, centre: Array, n_nodes: int) -> Enclos
 
 
 def _side_by_side(function: Callable[..., Array], *columns: list[Array]) -> list[Array]:
-    """Apply a function of several tensors to several sets of them in one call."""
+    """Apply a function of several tensors to several sets of them in one call, unless each fills the vectors."""
+    if columns[0][0].shape[-1] >= _MANY_LANES:
+        return [function(*tensors) for tensors in columns]
     stacked = [jnp.concatenate(versions, axis=-1) for versions in zip(*columns, strict=True)]
     return jnp.split(function(*stacked), len(columns), axis=-1)
 
@@ -64,10 +72,13 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     radius, deviation = _side_by_side(lambda *x: operator.absolute(weight, *x), radii, [x.deviation for x in inputs])
     # Rounding to nearest loses half a unit a step, so one allowance covers this run and the one that is bounded.
     error = rounding_allowance(operator.magnitude(weight, *magnitudes) + jnp.abs(bias), roundings)
-    radius = round_up(radius, roundings) + error
-    lower = middle - radius
+    error = jax.lax.stop_gradient(error)
+    below = above = radius
+    if (ball := inputs[0].ball) and isinstance(operator, Conv) and operator.groups == shape[0] == 1:
+        middle, (below, above) = centre, ball_reach(operator, weight, ball)
+    lower, upper = middle - (round_up(below, roundings) + error), middle + (round_up(above, roundings) + error)
     noise = round_up(error + rounding_allowance(deviation, fan_out + n_nodes), math.prod(shape) + n_nodes)
-    return Enclosure(lower, middle + radius, centre, noise)
+    return Enclosure(lower, upper, centre, noise)
 
 
 @partial(jax.jit, static_argnums=(0, 2))
@@ -87,8 +98,13 @@ def _monotone(operator: Operator, weights: Weights, *inputs: Enclosure) -> Enclo
     return Enclosure(lower, upper, centre, None)
 
 
-def enclose_input(graph: Graph, lower: Array, upper: Array) -> Enclosure:
-    return as_source(lower, upper, jnp.clip(lower / 2 + upper / 2, lower, upper), len(graph.nodes))
+def enclose_input(graph: Graph, region: Region) -> Enclosure:
+    if region.ball is None:
+        return as_source(region.lower, region.upper, region.centre, len(graph.nodes))
+    (centre, slack, up, down, swing), roundings = region.ball, graph.n_inputs + len(graph.nodes) + 16
+    # A sum along the swing may cancel, so its error is paid for in the slack.
+    slack, up, down = (round_up(part, roundings) for part in (slack + rounding_allowance(swing, roundings), up, down))
+    return Enclosure(region.lower, region.upper, centre, slack, Ball(centre, slack, up, down, swing))
 
 
 def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
@@ -126,8 +142,8 @@ def _floor(operator: Affine, weights: Weights, inputs: list[Enclosure]) -> Array
     return jnp.where(jax.lax.broadcast_to_rank(jnp.asarray(positive), rank), floor, -jnp.inf)
 
 
-def enclose(graph: Graph, lower: Array, upper: Array) -> list[Enclosure]:
-    known = [enclose_input(graph, lower, upper)]
+def enclose(graph: Graph, region: Region) -> list[Enclosure]:
+    known = [enclose_input(graph, region)]
     while len(known) < len(graph.shapes):
         known.append(enclose_next(graph, known))
     return known
@@ -149,4 +165,4 @@ def all_finite(known: list[Enclosure]) -> Array:
 @jax.jit
 def interval_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
     """Interval bound propagation. It has a gradient in the weights, for training."""
-    return as_rows(graph, enclose(graph, graph.to_lanes(lower), graph.to_lanes(upper)))
+    return as_rows(graph, enclose(graph, Region(graph.to_lanes(lower), graph.to_lanes(upper))))

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 from lipjax.lipschitz import operator_norm_bound, round_up, vector_norm_bound
 from lipjax.verifier.bounds.crown import lowest_value
 from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose
+from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Sqrt
 from lipjax.verifier.operators.convolution import Conv
@@ -58,7 +59,7 @@ def _next_radius(graph: Graph, known: list[Enclosure], radii: list[Array]) -> Ar
 @jax.jit
 def lipschitz_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
     """The output at the box's centre, plus or minus the constant times the box's half diagonal."""
-    known = enclose(graph, graph.to_lanes(lower), graph.to_lanes(upper))
+    known = enclose(graph, Region(graph.to_lanes(lower), graph.to_lanes(upper)))
     radii = [_length(known[0].deviation)]
     while len(radii) < len(known):
         radii.append(_next_radius(graph, known, radii))

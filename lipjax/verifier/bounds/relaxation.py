@@ -5,6 +5,7 @@ import math
 import time
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -12,6 +13,7 @@ from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds.crown import activations_of, enclose_by_crown, has_exact_interval
 from lipjax.verifier.bounds.dual import Neurons, Refined, Rows, describe_neurons, neuron_slices, refine
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite
+from lipjax.verifier.bounds.regions import Ball, Region
 from lipjax.verifier.bounds.rewriting import without_max_pools
 from lipjax.verifier.graph import Graph
 
@@ -21,16 +23,17 @@ _describe = tiered(describe_neurons)
 
 
 @tiered
-def _enclose(graph: Graph, lower: Any, upper: Any) -> tuple[list[Enclosure], Any]:
-    known = enclose_by_crown(graph, *(side.reshape(*graph.shapes[0], 1) for side in (lower, upper)))
+def _enclose(graph: Graph, lower: Any, upper: Any, ball: Ball | None) -> tuple[list[Enclosure], Any]:
+    region = jax.tree.map(lambda part: part.reshape(*graph.shapes[0], 1), Region(lower, upper, ball))
+    known = enclose_by_crown(graph, region)
     return known, all_finite(known)[0]
 
 
 class Relaxation:
-    def __init__(self, graph: Graph, lower: np.ndarray, upper: np.ndarray) -> None:
+    def __init__(self, graph: Graph, lower: np.ndarray, upper: np.ndarray, ball: Ball | None = None) -> None:
         """The graph must be without max pools. Unless `is_finite`, no bound of it means anything."""
         self.graph = graph
-        self.known, self.is_finite = _enclose(graph, lower, upper)
+        self.known, self.is_finite = _enclose(graph, lower, upper, ball)
         self.slices = neuron_slices(graph)
         self.batch = int(np.clip(1 << (2**18 // sum(map(math.prod, graph.shapes))).bit_length(), 16, 64))
         self._neurons: Neurons | None = None

@@ -116,6 +116,9 @@ class Relu(Activation):
     def error(self, magnitude: Array) -> Array:
         return jnp.zeros_like(magnitude)
 
+    def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        return self.function(lower), self.function(upper)
+
     def is_open(self, lower: Array, upper: Array) -> Array:
         return ~((lower >= 0) | (upper <= 0))
 

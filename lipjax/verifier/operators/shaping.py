@@ -32,9 +32,9 @@ class Reshape(Affine):
         return inputs[0].reshape(*self.shape, inputs[0].shape[-1])
 
     def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
-        if len(self.shape) == 2 and self.shape[0] == 1:
-            return emit("Flatten", *inputs, axis=0)
-        return emit("Reshape", *inputs, np.array(self.shape, np.int64))
+        # Other verifiers run a whole batch through the first axis.
+        shape = (-1, *self.shape[1:]) if self.shape[:1] == (1,) else self.shape
+        return emit("Reshape", *inputs, np.array(shape, np.int64))
 
 
 @dataclass(frozen=True)

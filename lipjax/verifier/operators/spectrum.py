@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
-from lipjax.verifier.graph import Builder, Tensor
+from lipjax.verifier.graph import Tensor
 from lipjax.verifier.operators.convolution import Conv
 from lipjax.verifier.operators.reading import Call, Reader
 from lipjax.verifier.operators.shaping import Transpose, reshape
@@ -28,12 +28,11 @@ class Fourier(Conv):
         return 8 * weight[0].size + 256
 
 
-def stft(builder: Builder, signal: Tensor, taper: np.ndarray, hop: int, one_sided: bool = True) -> Tensor:
-    """[N, 1, samples] to [N, 2 * bins, frames]: the real parts, then the imaginary ones."""
+def fourier_weight(taper: np.ndarray, one_sided: bool = True) -> np.ndarray:
+    """A kernel from [N, 1, samples] to [N, 2 * bins, frames]: the real parts, then the imaginary ones."""
     length = len(taper)
     angles = 2 * np.pi * np.outer(np.arange(length // 2 + 1 if one_sided else length), np.arange(length)) / length
-    weight = np.concatenate([np.cos(angles), -np.sin(angles)]) * taper
-    return builder.add(Fourier(Window.plain((length,), (hop,))), signal, weight=weight[:, None])
+    return (np.concatenate([np.cos(angles), -np.sin(angles)]) * taper)[:, None]
 
 
 def _read_stft(call: Call) -> Tensor:
@@ -44,8 +43,8 @@ def _read_stft(call: Call) -> Tensor:
     if hop < 1 or not 0 < length <= _LONGEST_FRAME or (taper is not None and taper.shape != (length,)):
         raise LipjaxError(f"its step must be positive, and its window as long as its frame, up to {_LONGEST_FRAME}")
     builder, n = call.builder, signal.shape[0]
-    taper = np.ones(length) if taper is None else taper
-    parts = stft(builder, reshape(builder, signal, (n, 1, -1)), taper, hop, bool(call.attribute("onesided", 1)))
+    weight = fourier_weight(np.ones(length) if taper is None else taper, bool(call.attribute("onesided", 1)))
+    parts = builder.add(Fourier(Window.plain((length,), (hop,))), reshape(builder, signal, (n, 1, -1)), weight=weight)
     return builder.add(Transpose((0, 3, 2, 1)), reshape(builder, parts, (n, 2, -1, parts.shape[2])))
 
 

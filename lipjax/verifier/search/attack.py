@@ -1,6 +1,7 @@
 """Projected gradient descent, with many starts side by side."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,15 +16,18 @@ from lipjax.verifier.search.problem import Problem
 _FIRST_STEP, _LAST_STEP = 0.25, 0.005
 
 
-def descend(graph: Graph, start: Any, lower: Any, upper: Any, members: Any, steps: Any) -> tuple[Array, Array]:
-    """For each column, the point with the least largest output among its `members`, and that output.
+def descend(
+    objective: Callable[[Array], Array], start: Any, lower: Any, upper: Any, steps: Any, enough: Callable[..., Array]
+) -> tuple[Array, Array]:
+    """For each column, the point with the least objective that was met, and that value.
 
-    Steps follow the sign of a smoothed gradient and shrink geometrically. It stops once any output is negative.
+    Steps follow the sign of a smoothed gradient and shrink geometrically. It stops once `enough`, which is `jnp.any`
+    or `jnp.all`, of the values are negative.
     """
 
     def loss(points: Array) -> tuple[Array, Array]:
-        largest = jnp.max(jnp.where(members, graph.run(points), -jnp.inf), axis=0)
-        return largest.sum(), largest
+        values = objective(points)
+        return values.sum(), values
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         step, points, heading, best_points, best = state
@@ -36,11 +40,18 @@ def descend(graph: Graph, start: Any, lower: Any, upper: Any, members: Any, step
 
     unseen = jnp.full(start.shape[1], jnp.inf, jnp.float32)
     first: tuple[Array, ...] = (jnp.int32(0), start, jnp.zeros_like(start), start, unseen)
-    last = jax.lax.while_loop(lambda state: (state[0] < steps) & (state[-1] >= -1e-4).all(), advance, first)
+    last = jax.lax.while_loop(lambda state: (state[0] < steps) & ~enough(state[-1] < -1e-4), advance, first)
     return last[-2], last[-1]
 
 
-_descend = tiered(descend)
+@tiered
+def _descend(graph: Graph, start: Any, lower: Any, upper: Any, members: Any, steps: Any) -> tuple[Array, Array]:
+    """Lower the largest output among each column's `members`."""
+
+    def largest(points: Array) -> Array:
+        return jnp.max(jnp.where(members, graph.run(points), -jnp.inf), axis=0)
+
+    return descend(largest, start, lower, upper, steps, jnp.any)
 
 
 class Attack:

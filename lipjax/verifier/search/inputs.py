@@ -12,6 +12,7 @@ from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds.backward import Backward, span_of
 from lipjax.verifier.bounds.crown import enclose_by_crown, lowest_value
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite
+from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Span
 from lipjax.verifier.properties import round_to_float32
@@ -57,7 +58,7 @@ def _blame(graph: Graph, known: list[Enclosure], coefficients: dict[int, Array])
 def _bound(graph: Graph, lower: Any, upper: Any) -> _Bounded:
     n_boxes, n_outputs = lower.shape[1], graph.n_outputs
     lower, upper = (side.reshape(*graph.shapes[0], n_boxes) for side in (lower, upper))
-    known = enclose_by_crown(graph, lower, upper, with_output=False)
+    known = enclose_by_crown(graph, Region(lower, upper), with_output=False)
     seed = jnp.broadcast_to(jnp.eye(n_outputs, dtype=jnp.float32)[:, None, :, None], (n_outputs, 1, n_outputs, n_boxes))
     pulled = Backward(graph, known).pull(len(graph.nodes), seed)
     centre, usable = known[-1].centre.reshape(n_outputs, n_boxes), all_finite(known)[None]

@@ -8,6 +8,7 @@ import numpy as np
 
 from lipjax.runtime.deadline import Deadline
 from lipjax.runtime.tiered import tiered
+from lipjax.verifier.bounds.regions import Ball
 from lipjax.verifier.graph import Graph
 
 _MOST_CHECKS = 4
@@ -36,6 +37,8 @@ class Problem:
     confirm: Callable[[np.ndarray], Any]
     """The witness at or next to a point, if the original network confirms one."""
     deadline: Deadline
+    ball: Ball | None = None
+    """It narrows the box for the bounds of a search on neurons. Points are still tried anywhere in the box."""
 
     def worst_of_clauses(self, values: np.ndarray) -> np.ndarray:
         """From [constraints, n] to each clause's largest constraint, as [clauses, n]."""

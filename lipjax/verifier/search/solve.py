@@ -38,7 +38,7 @@ def _take_turns(
 
 
 def _split_neurons(problem: Problem, attack: Attack | None) -> bool:
-    relaxation = Relaxation(problem.graph, problem.lower, problem.upper)
+    relaxation = Relaxation(problem.graph, problem.lower, problem.upper, problem.ball)
     refuted = problem.worst_of_clauses(relaxation.least_outputs[:, None])[:, 0] > 0
     if refuted.all():
         return True

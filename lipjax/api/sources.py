@@ -1,0 +1,64 @@
+"""Turn what a caller names or passes as data into a source of rows."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lipjax.data import tfds
+from lipjax.data.clip_folders import Listing, Selection, is_audio, list_clips
+from lipjax.data.clips import as_clip
+from lipjax.data.columns import Columns, Record
+from lipjax.data.sources import Batched, ClipFolder, Source, Tables
+from lipjax.data.tables import Note, in_batches
+from lipjax.errors import LipjaxError
+
+
+def names_speech(name: str) -> bool:
+    return tfds.holds_audio(name) if name.startswith(tfds.PREFIX) else is_audio(Path(name))
+
+
+def open_named(
+    names: Sequence[str],
+    is_speech: bool,
+    columns: Columns,
+    selection: Selection,
+    note: Note = lambda _: None,
+    usual_split: str = "test",
+) -> Source:
+    if names[0].startswith(tfds.PREFIX):
+        if len(names) > 1 or selection != Selection():
+            raise LipjaxError("give one tfds: data set, and its split as in tfds:NAME:train+test")
+        return (tfds.TfdsClips if is_speech else tfds.TfdsTexts)(names[0], columns, usual_split)
+    if not is_speech:
+        if selection != Selection():
+            raise LipjaxError("words and splits can be chosen only in a folder of clips")
+        return Tables(names, columns, note)
+    if columns.keep:
+        raise LipjaxError("a folder of clips has no columns to keep")
+    listings = [list_clips(Path(name), selection, note) for name in names]
+    if len(listings) > 1:
+        # With several folders, a name must say which one it is in.
+        clips = [
+            clip._replace(name=str(Path(name, clip.name))) if Path(name).is_dir() else clip
+            for name, listing in zip(names, listings, strict=True)
+            for clip in listing.clips
+        ]
+        labels, splits = (
+            [entry for listing in listings for entry in listing[part]] if all(x[part] for x in listings) else None  # type: ignore[union-attr]
+            for part in (1, 2)
+        )
+        listings = [Listing(clips, labels, splits)]  # type: ignore[arg-type]
+    return ClipFolder(listings[0] if columns.label else listings[0]._replace(labels=None), selection)
+
+
+def open_source(
+    data: str | os.PathLike[str] | Iterable[Any], is_speech: bool, columns: Columns, usual_split: str = "test"
+) -> Source:
+    named: Any = [data] if isinstance(data, str | os.PathLike) else data
+    if named is not data or (isinstance(data, Sequence) and data and all(isinstance(x, os.PathLike) for x in data)):
+        return open_named(list(map(os.fspath, named)), is_speech, columns, Selection(), usual_split=usual_split)
+    if is_speech:
+        return ClipFolder(Listing([as_clip(item, index) for index, item in enumerate(named)], None, None))
+    texts = (text.as_py() if hasattr(text, "as_py") else text for text in named)
+    return Batched(lambda: in_batches(Record(f"text {index}", text, (), []) for index, text in enumerate(texts)))

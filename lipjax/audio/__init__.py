@@ -1,0 +1,1 @@
+"""Speech: the front end, the two networks, their training and their certificates."""

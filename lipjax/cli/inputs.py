@@ -1,0 +1,73 @@
+"""The model and the data that a command's arguments name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import lipjax
+from lipjax.cli import options
+from lipjax.cli.terminal import note
+from lipjax.data.columns import Columns
+from lipjax.errors import LipjaxError
+
+if TYPE_CHECKING:
+    from lipjax.data.clip_folders import Selection
+    from lipjax.data.sources import Source
+
+Arguments = dict[str, Any]
+
+
+def _selection(arguments: Arguments, model: Any) -> "Selection":
+    """A model is not tested on the part of an archive that it was trained on, unless the user asks for that."""
+    from lipjax.data.clip_folders import Selection, is_archive
+
+    words = tuple(word.strip() for word in (arguments.get("words") or "").split(",") if word.strip())
+    unknown, split = bool(arguments.get("unknown")), arguments.get("split")
+    trained_on = model.provenance.get("archive") if model else None
+    folder = Path(arguments["data"][0])
+    if model and is_archive(folder, needs_lists=trained_on is None):
+        if split is None:
+            note(f"{folder}: is a Speech Commands archive, so its test split is read; --split all reads every clip")
+        split = split or "test"
+        if trained_on and not words:
+            words, unknown = tuple(trained_on["words"]), trained_on["unknown"]
+    return Selection(split or "all", words, unknown)
+
+
+def open_data(arguments: Arguments, is_speech: bool, model: Any = None) -> "Source":
+    """Without a model the data is for training."""
+    from lipjax.api.sources import open_named
+
+    label = arguments.get("label_column")
+    columns = Columns(
+        arguments.get("text_column", "text"),
+        None if arguments.get("no_labels") else label or "label",
+        label_required=label is not None,
+        keep=tuple(arguments.get("keep") or ()),
+        has_header=not arguments.get("no_header"),
+        format=arguments.get("format"),
+    )
+    return open_named(
+        arguments["data"], is_speech, columns, _selection(arguments, model), note, "test" if model else "train"
+    )
+
+
+def _own_network(arguments: Arguments) -> "lipjax.AudioModel":
+    from lipjax.data.clips import describe
+
+    rate = arguments["sample_rate"]
+    if rate is None:
+        paths = open_data(arguments | {"split": "all"}, is_speech=True).paths if arguments["data"] else []
+        if len(rates := {describe(path)[0] for path in paths}) != 1:
+            raise LipjaxError("give the network's rate with --sample-rate, since the clips do not have just one")
+        rate = rates.pop()
+        note(f"{arguments['model']}: is taken to hear {rate:,} Hz, as the clips have; --sample-rate gives another rate")
+    names = options.parse_class_names(arguments["class_names"])
+    return lipjax.import_onnx(arguments["model"], rate, arguments["normalise"], names)
+
+
+def open_model(arguments: Arguments) -> Any:
+    if arguments["model"].lower().endswith((".onnx", ".onnx.gz")) and not Path(arguments["model"]).is_dir():
+        return _own_network(arguments)
+    if options.given(arguments, "sample_rate", "class_names") or not arguments["normalise"]:
+        raise LipjaxError("--sample-rate, --no-normalise and --class-names are for an .onnx file; a folder has its own")
+    return lipjax.load(arguments["model"])

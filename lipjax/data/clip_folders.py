@@ -1,0 +1,145 @@
+"""List the clips of a folder with one sub-folder a class, or of an unpacked Speech Commands archive."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from lipjax.data.clips import AUDIO_SUFFIXES, Clip, describe
+from lipjax.data.labels import Label, typed_together
+from lipjax.errors import LipjaxError
+
+SPLITS = ("train", "validation", "test")
+_LISTS = {"validation": "validation_list.txt", "test": "testing_list.txt"}
+_NOISE = "_background_noise_"
+_SPOKEN = re.compile(r"(.+)_nohash_[0-9]+")
+_SPLIT_FOLDERS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
+_PAPERWORK = ("", ".txt", ".md", ".csv", ".tsv", ".json", ".db", ".ini")
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: str = "all"
+    words: tuple[str, ...] = ()
+    """The sub-folders to keep. None are left out if it is empty."""
+    unknown: bool = False
+    """Whether other words become `unknown`, and the background noise `silence`."""
+
+    def __post_init__(self) -> None:
+        if self.split not in (*SPLITS, "all"):
+            raise LipjaxError(f"the split must be train, validation, test or all, not {self.split!r}")
+        if self.unknown and not self.words:
+            raise LipjaxError("name the words to keep, so that the others can become unknown")
+
+
+class Listing(NamedTuple):
+    clips: list[Clip]
+    labels: list[Label] | None
+    splits: list[str] | None
+    """Each clip's split, in a Speech Commands archive."""
+
+
+def is_audio(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in AUDIO_SUFFIXES
+
+
+def has_split_lists(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _LISTS.values())
+
+
+def is_archive(folder: Path, needs_lists: bool) -> bool:
+    """Whether a folder has the archive's split lists or, if they are not needed, its layout and its file names."""
+    return has_split_lists(folder) or (not needs_lists and any(folder.glob("*/*_nohash_*")))
+
+
+def _audio_files(folder: Path, note: Callable[[str], None]) -> list[PurePosixPath]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found, visited = [], set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        real = Path(parent).resolve()
+        folders[:] = (
+            [] if real in visited else sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        )
+        visited.add(real)
+        inside = PurePosixPath(Path(parent).relative_to(folder).as_posix())
+        found += [inside / name for name in files if not name.startswith(".")]
+    if others := [name for name in found if name.suffix.lower() not in (*AUDIO_SUFFIXES, *_PAPERWORK)]:
+        listing = ", ".join(map(str, sorted(others)[:5]))
+        note(f"{folder}: left out {len(others):,} files that are not WAV, FLAC, Ogg, MP3 or AIFF: {listing}")
+    return sorted(name for name in found if name.suffix.lower() in AUDIO_SUFFIXES)
+
+
+def _by_share(share: float) -> str:
+    return "validation" if share < 0.1 else "test" if share < 0.2 else "train"
+
+
+def _splitter(folder: Path, names: Sequence[PurePosixPath]) -> Callable[[PurePosixPath], str] | None:
+    if has_split_lists(folder):
+        # Without suffixes, so that the lists still fit an archive that was converted to FLAC.
+        listed = {
+            line.strip().replace("\\", "/").rpartition(".")[0]: split
+            for split, file in _LISTS.items()
+            if (folder / file).is_file()
+            for line in (folder / file).read_text("utf-8-sig", "replace").splitlines()
+        }
+        return lambda name: listed.get(str(name.with_suffix("")), "train")
+    if not all(_SPOKEN.fullmatch(name.stem) for name in names):
+        return None
+
+    def by_speaker(name: PurePosixPath) -> str:
+        """The archive's own rule."""
+        digest = hashlib.sha1(os.fsencode(name.stem.rpartition("_nohash_")[0])).hexdigest()
+        return _by_share(int(digest, 16) % 2**27 / (2**27 - 1))
+
+    return by_speaker
+
+
+def _shown(name: object) -> str:
+    return os.fsencode(str(name)).decode(errors="backslashreplace")
+
+
+def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] = lambda _: None) -> Listing:
+    """In the order of their paths. A single file is a listing of one clip."""
+    if folder.is_file():
+        return Listing([Clip(folder, _shown(folder))], None, None)
+    if not folder.is_dir():
+        raise LipjaxError(f"{folder}: no such folder; check the path")
+    everything = _audio_files(folder, note)
+    names = [name for name in everything if name.parts[0] != _NOISE]
+    if not names:
+        raise LipjaxError(f"{folder}: holds no WAV, FLAC or Ogg file")
+    classes = {name.parts[0] for name in names if len(name.parts) > 1}
+    if {name.lower() for name in classes} <= _SPLIT_FOLDERS and classes and not selection.words:
+        raise LipjaxError(
+            f"{folder}: its sub-folders are splits, not classes; name one, such as {folder / max(classes)}"
+        )
+    if missing := set(selection.words) - classes:
+        raise LipjaxError(f"{folder}: has no clips in a sub-folder {min(missing)!r}")
+    loose = [name for name in names if len(name.parts) == 1]
+    if loose and classes:
+        raise LipjaxError(f"{folder}: {loose[0]} lies beside the class folders; move it into one, or certify it alone")
+    splitter = _splitter(folder, names)
+    if selection.split != "all" and not splitter:
+        raise LipjaxError(f"{folder}: has no splits, since it is not a Speech Commands archive")
+
+    rows = []
+    for name in names:
+        is_kept = not selection.words or name.parts[0] in selection.words
+        if is_kept or selection.unknown:
+            label = _shown(name.parts[0]) if is_kept else "unknown"
+            rows.append((Clip(folder / name, _shown(name)), label, splitter(name) if splitter else "all"))
+    for name in everything if selection.unknown else []:
+        seconds = int(describe(folder / name)[1]) if name.parts[0] == _NOISE else 0
+        for second in range(seconds):
+            clip = Clip(folder / name, f"{_shown(name)}#t={second},{second + 1}", second=second)
+            rows.append((clip, "silence", _by_share(second / seconds)))
+    rows = [row for row in rows if selection.split in ("all", row[2])]
+    if not rows:
+        raise LipjaxError(f"{folder}: has no clips in its {selection.split} split; choose the split all")
+    clips, labels, splits = map(list, zip(*rows, strict=True))
+    return Listing(clips, None if loose else typed_together(labels), splits if splitter else None)

@@ -1,0 +1,118 @@
+"""Where a run's rows come from: tables, a folder of clips, or values in memory."""
+
+import abc
+import glob
+import hashlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lipjax.data.clip_folders import Listing, Selection
+from lipjax.data.columns import Columns
+from lipjax.data.rows import Labels, Rows, Share
+from lipjax.data.tables import Note, Table
+
+STANDARD_INPUT = "-"
+_CLIPS_IN_A_BATCH = 512
+
+
+def _stamp(path: Path) -> tuple[str, int, int]:
+    status = path.stat()
+    return path.name, status.st_size, status.st_mtime_ns
+
+
+class Source(abc.ABC):
+    paths: Sequence[Path] = ()
+    weight: float | None = None
+    """The sum of the batches' weights."""
+    class_names: dict[int, str] | None = None
+    spells_labels = False
+    """Whether labels come from text cells, where 7 and "7" cannot be told apart."""
+
+    @abc.abstractmethod
+    def parts(self) -> list[Callable[[], Iterable[Rows]]]:
+        """Functions that each read a stretch of the input. Together they give at least one batch."""
+
+    def identity(self) -> Any:
+        """What changes when the input does."""
+        return [_stamp(path) for path in self.paths]
+
+    def batches(self, step: int | None = None, share: Share = Share()) -> Iterator[Rows]:  # noqa: B008
+        """A process reads only its own parts. If there are too few, each reads all and takes its own batches."""
+        parts = self.parts()
+        by_part = len(parts) >= share.processes
+        whole = (
+            stepped
+            for number, read in enumerate(parts)
+            if not by_part or share.has(number)
+            for index, rows in enumerate(read())
+            for stepped in rows._replace(place=(number, index)).in_steps(step)
+        )
+        return (rows for number, rows in enumerate(whole) if by_part or share.has(number))
+
+
+def _expanded(name: str) -> list[Path]:
+    """Not every shell expands a pattern, and a long list may not fit on a command line."""
+    matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
+    return list(map(Path, matches or [name]))
+
+
+class Tables(Source):
+    def __init__(self, names: Sequence[str], columns: Columns, note: Note = lambda _: None) -> None:
+        self.paths, self._tables = [], []
+        self._piped: list[tuple[Any, str]] = []
+        for name in names:
+            for path in _expanded(name):
+                if name == STANDARD_INPUT or path.is_fifo():
+                    self._tables.append(
+                        Table(self._spool(path), columns, note, "standard input" if name == STANDARD_INPUT else name)
+                    )
+                else:
+                    self._tables.append(Table(path, columns, note))
+                    self.paths.append(path)
+        self._columns = columns
+        self.weight = sum(table.size for table in self._tables)
+        self.spells_labels = any(table.format in ("csv", "xlsx") for table in self._tables)
+
+    def _spool(self, pipe: Path) -> Path:
+        """Readers go over the start of a file twice, which a pipe does not allow."""
+        folder = tempfile.TemporaryDirectory()
+        copy = Path(folder.name) / "piped"
+        with copy.open("w+b") as file:
+            shutil.copyfileobj(sys.stdin.buffer if str(pipe) == STANDARD_INPUT else pipe.open("rb"), file)
+            file.seek(0)
+            self._piped.append((folder, hashlib.file_digest(file, "sha256").hexdigest()))
+        return copy
+
+    def parts(self) -> list[Callable[[], Iterable[Rows]]]:
+        return [partial(table.batches, part) for table in self._tables for part in range(table.n_parts)]
+
+    def identity(self) -> Any:
+        return super().identity(), [digest for _, digest in self._piped], repr(self._columns)
+
+
+class ClipFolder(Source):
+    def __init__(self, listing: Listing, selection: Selection = Selection()) -> None:  # noqa: B008
+        self.listing, self.selection, self.weight = listing, selection, len(listing.clips)
+        self.paths = [clip.source for clip in listing.clips if isinstance(clip.source, Path)]
+
+    def _batch(self, start: int) -> list[Rows]:
+        (clips, labels, _), part = self.listing, slice(start, start + _CLIPS_IN_A_BATCH)
+        return [Rows(clips[part], Labels.of(labels[part]) if labels else None, weight=len(clips[part]))]
+
+    def parts(self) -> list[Callable[[], Iterable[Rows]]]:
+        return [partial(self._batch, start) for start in range(0, max(len(self.listing.clips), 1), _CLIPS_IN_A_BATCH)]
+
+
+class Batched(Source):
+    """The batches that a function gives."""
+
+    def __init__(self, read: Callable[[], Iterable[Rows]]) -> None:
+        self._read = read
+
+    def parts(self) -> list[Callable[[], Iterable[Rows]]]:
+        return [self._read]

@@ -1,0 +1,105 @@
+"""Several processes on one result. `jax.distributed` numbers them, and files in a shared folder tell their state."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import jax
+
+from lipjax.errors import LipjaxError
+
+_START_SECONDS = 300
+_BEAT_SECONDS, PATIENCE_SECONDS = 2, 30
+
+
+class LostProcess(OSError):
+    """Another process has stopped. What is done so far can be resumed."""
+
+
+def join_cluster(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
+    """Call it before JAX computes anything. JAX finds what is left out, from Slurm, Open MPI, Kubernetes or a pod."""
+    if processes is not None and process_id is not None and not 0 <= process_id < processes:
+        raise LipjaxError(f"the process id must be from 0 to {processes - 1}")
+    try:
+        jax.distributed.initialize(coordinator, processes, process_id, initialization_timeout=_START_SECONDS)
+    except (ValueError, RuntimeError) as error:
+        raise LipjaxError(
+            f"no cluster was found ({error}); give --coordinator, --processes and --process-id"
+        ) from error
+
+
+def meet_and_part() -> None:
+    """Wait for every process, then go on alone.
+
+    Rows need no collective, and JAX's own watch over the cluster ends a process with an abort, not a message.
+    """
+    jax.distributed.shutdown()
+
+
+class Watch:
+    """Process i keeps changing the file alive-i, and ends by writing done-i or failed-i."""
+
+    def __init__(self, folder: Path, process: int, processes: int) -> None:
+        self._folder, self._process = folder, process
+        # The others watch only the first process, which passes on the loss of any.
+        watched = range(1, processes) if process == 0 else [0]
+        self._seen = {other: ("", time.monotonic()) for other in watched}
+        self._last_check = 0.0
+
+    @staticmethod
+    def clear(folder: Path) -> None:
+        for state in ("alive", "done", "failed"):
+            for mark in folder.glob(f"{state}-*"):
+                mark.unlink()
+
+    def _read(self, state: str, process: int) -> str:
+        with suppress(OSError):
+            return (self._folder / f"{state}-{process}").read_text(errors="replace")
+        return ""
+
+    def _write(self, state: str, content: str) -> None:
+        (self._folder / f"{state}-{self._process}").write_text(content, errors="replace")
+
+    def check(self) -> None:
+        now = time.monotonic()
+        if now - self._last_check < 0.2:
+            return
+        self._last_check = now
+        for other, (last_beat, since) in list(self._seen.items()):
+            if cause := self._read("failed", other):
+                raise LostProcess(f"process {other} stopped: {cause}")
+            if self._read("done", other):
+                del self._seen[other]
+            elif (beat := self._read("alive", other)) and beat != last_beat:
+                self._seen[other] = (beat, now)
+            elif now - since > PATIENCE_SECONDS:
+                raise LostProcess(f"process {other} has given no sign of life for {PATIENCE_SECONDS} seconds")
+
+    def wait_for_the_others(self) -> None:
+        while self._seen:
+            time.sleep(0.05)
+            self.check()
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stopped = threading.Event()
+
+        def beat() -> None:
+            while not stopped.wait(_BEAT_SECONDS):
+                with suppress(OSError):
+                    self._write("alive", str(time.monotonic()))
+
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):
+                self._write("failed", str(error) or "it was interrupted")
+            raise
+        finally:
+            stopped.set()
+            heart.join()
+        self._write("done", "done")

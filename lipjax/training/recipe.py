@@ -1,0 +1,29 @@
+"""What an architecture hands to the training loop."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import optax
+from jaxtyping import Array
+
+
+class Batches(Protocol):
+    @property
+    def steps(self) -> int: ...
+
+    def starting_at(self, step: int) -> Iterator[Any]:
+        """The batches from `step` on. A step's batch is the same in every run, so resuming changes nothing."""
+
+
+class Recipe(NamedTuple):
+    module: Any
+    loss: Callable[[Any, Any], Array]
+    optimizer: optax.GradientTransformation
+    batches: Batches
+    finish: Callable[[Any], Any]
+    """Turns the trained module into the classifier."""
+
+
+def warm_cosine(peak: float, steps: int) -> optax.Schedule:
+    warm_up = steps // 20
+    return optax.warmup_cosine_decay_schedule(peak / 100, peak, warm_up, max(steps, warm_up + 1))
