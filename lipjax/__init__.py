@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lipjax.api.kernels import lipschitz_constant, margin_bound
     from lipjax.api.model import load
     from lipjax.api.published import import_weights, paper_radius
+    from lipjax.api.reports import report
     from lipjax.api.result import Result
     from lipjax.api.streams import stream
     from lipjax.api.text_model import TextModel
@@ -38,6 +39,7 @@ _HOMES = {
     "api.audio_model": ("AudioModel", "import_onnx"),
     "api.exports": ("export",),
     "api.model": ("load",),
+    "api.reports": ("report",),
     "api.streams": ("stream",),
     "api.text_model": ("TextModel",),
     "audio.options": ("AudioOptions",),
@@ -70,6 +72,7 @@ __all__ = [
     "margin_bound",
     "paper_radius",
     "profile",
+    "report",
     "stream",
     "train",
     "verifier",

@@ -38,7 +38,10 @@ def export(
     delta: float | None = None,
     timeout: float = 60,
 ) -> Path:
-    """Write a new folder with one instance for each clip, and return its instances.csv. Unsat means certified."""
+    """Write a new folder with one instance for each clip, and return its instances.csv.
+
+    A certified clip is unsat. The converse fails on the waveform, whose exported box leaves out the peak's change.
+    """
     if not isinstance(model, AudioModel):
         raise LipjaxError("only a speech model can be exported; VNN-LIB cannot state edits of a text")
     threat = Threat(epsilon=epsilon, domain=domain, delta=delta)

@@ -1,21 +1,24 @@
 """Turn what a caller names or passes as data into a source of rows."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lipjax.data import tfds
 from lipjax.data.clip_folders import Listing, Selection, is_audio, list_clips
 from lipjax.data.clips import as_clip
 from lipjax.data.columns import Columns, Record
-from lipjax.data.sources import Batched, ClipFolder, Source, Tables
+from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables
 from lipjax.data.tables import Note, in_batches
 from lipjax.errors import LipjaxError
 
 
 def names_speech(name: str) -> bool:
-    return tfds.holds_audio(name) if name.startswith(tfds.PREFIX) else is_audio(Path(name))
+    if name.startswith(TFDS_PREFIX):
+        from lipjax.data.tfds import holds_audio
+
+        return holds_audio(name)
+    return is_audio(Path(name))
 
 
 def open_named(
@@ -26,7 +29,9 @@ def open_named(
     note: Note = lambda _: None,
     usual_split: str = "test",
 ) -> Source:
-    if names[0].startswith(tfds.PREFIX):
+    if names[0].startswith(TFDS_PREFIX):
+        from lipjax.data import tfds
+
         if len(names) > 1 or selection != Selection():
             raise LipjaxError("give one tfds: data set, and its split as in tfds:NAME:train+test")
         return (tfds.TfdsClips if is_speech else tfds.TfdsTexts)(names[0], columns, usual_split)
@@ -52,13 +57,11 @@ def open_named(
     return ClipFolder(listings[0] if columns.label else listings[0]._replace(labels=None), selection)
 
 
-def open_source(
-    data: str | os.PathLike[str] | Iterable[Any], is_speech: bool, columns: Columns, usual_split: str = "test"
-) -> Source:
+def open_source(data: Any, is_speech: bool, columns: Columns, usual_split: str = "test") -> Source:
     named: Any = [data] if isinstance(data, str | os.PathLike) else data
     if named is not data or (isinstance(data, Sequence) and data and all(isinstance(x, os.PathLike) for x in data)):
         return open_named(list(map(os.fspath, named)), is_speech, columns, Selection(), usual_split=usual_split)
     if is_speech:
         return ClipFolder(Listing([as_clip(item, index) for index, item in enumerate(named)], None, None))
     texts = (text.as_py() if hasattr(text, "as_py") else text for text in named)
-    return Batched(lambda: in_batches(Record(f"text {index}", text, (), []) for index, text in enumerate(texts)))
+    return Batched(lambda: in_batches(Record(f"text {index}", text, (), {}) for index, text in enumerate(texts)))

@@ -1,7 +1,7 @@
 """From batches of input rows to batches of result rows, with reading and computing side by side."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,18 +17,20 @@ from lipjax.data.columns import Columns
 from lipjax.data.labels import Classes, typed
 from lipjax.data.rows import Labels, Rows
 from lipjax.errors import LipjaxError
-from lipjax.reporting.tally import UNKNOWN, Tally
+from lipjax.reporting.tally import UNKNOWN, Tally, reach_of
 from lipjax.runtime.stages import in_background
 
 # Class indices, which travel with a batch for the summary and are never written.
 _PREDICTED, _TARGET = "\0predicted", "\0target"
 
 
-def _match_labels(labels: Labels, classes: Classes) -> tuple[np.ndarray, pa.Array]:
+def _match_labels(labels: Labels, classes: Classes, names: Mapping[Any, str]) -> tuple[np.ndarray, pa.Array]:
     """Each label's class index or UNKNOWN, and the labels in the model's spelling."""
     kind, targets, spelled = type(classes.labels[0]), [], []
     for label in labels.distinct:
-        index = classes.index_of(label)
+        # A data set that names its numbers may have them in another order than the model.
+        index = classes.index_of(names[label]) if label in names else None
+        index = classes.index_of(label) if index is None else index
         targets.append(UNKNOWN if index is None else index)
         spelled.append(classes.labels[index] if index is not None else str(label) if kind is str else typed(label))
         if type(spelled[-1]) is not kind:
@@ -44,17 +46,24 @@ def _match_labels(labels: Labels, classes: Classes) -> tuple[np.ndarray, pa.Arra
 class Pipeline:
     """One job of one model."""
 
-    def __init__(self, model: Model, job: Job) -> None:
+    def __init__(self, model: Model, job: Job, label_names: Mapping[Any, str] | None = None) -> None:
+        self._label_names = label_names or {}
         self.model, self.job, self.digest = model, job, model.digest()
         self._input = "text" if isinstance(model, TextModel) else "file"
 
     def computed(self, rows: Rows) -> pa.Table:
         """The result's columns that are not copied from the input."""
-        matched = None if rows.labels is None else _match_labels(rows.labels, self.model.class_table)
+        matched = None if rows.labels is None else _match_labels(rows.labels, self.model.class_table, self._label_names)
         columns = self.job.compute(rows.items)
         predicted = columns["prediction"].astype(np.int16)
         table = {"prediction": pa.array(self.model.classes).take(pa.array(predicted, mask=predicted < 0))}
-        table |= {"label": matched[1], _TARGET: matched[0]} if matched else {}
+        if matched:
+            targets, spelled = matched
+            table |= {
+                "label": spelled,
+                "correct": pa.array(predicted == targets, mask=targets == UNKNOWN),
+                _TARGET: targets,
+            }
         return pa.table(
             table
             | {_PREDICTED: predicted}
@@ -94,15 +103,7 @@ def visible(table: pa.Table) -> pa.Table:
 def count_into(tally: Tally, table: pa.Table) -> None:
     has = set(table.schema.names[table.schema.names.index("prediction") :])
     targets = table[_TARGET].to_numpy() if _TARGET in has else None
-    if "verdict" in has:
-        verdict = table["verdict"].to_numpy()
-        reach = {
-            "radius": 1 * (verdict == "certified"),
-            "witness_distance": np.where(verdict == "falsified", 1, np.nan),
-        }
-    else:
-        reach = {name: table[name].to_numpy() for name in ("radius", "witness_distance") if name in has}
-    tally.add(table[_PREDICTED].to_numpy(), targets, **reach)
+    tally.add(table[_PREDICTED].to_numpy(), targets, **reach_of(table.select(sorted(has))))
     tally.cut += int(table["cut"].to_numpy().sum()) if "cut" in has else 0
     if targets is not None and len(tally.unknown_labels) < 5 and (targets == UNKNOWN).any():
         tally.unknown_labels |= dict.fromkeys(islice(table["label"].filter(targets == UNKNOWN).unique().to_pylist(), 5))
@@ -129,4 +130,4 @@ def stream(
     """
     job = make_job(model, task, **options)
     source = open_source(data, not isinstance(model, TextModel), Columns(text_column, label_column, keep=tuple(keep)))
-    return (visible(table) for _, table in Pipeline(model, job).run(source.batches(job.step)))
+    return (visible(table) for _, table in Pipeline(model, job, source.class_names).run(source.batches(job.step)))

@@ -68,8 +68,9 @@ class Claims:
         return round_to_float32(radii, 1)
 
     def inner_box(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Float32 boxes that lie inside the true ones, however a user rounds epsilon times the peak."""
-        centres, radii = self.centres[rows].astype(float), self.radii[rows, None] * (1 - 1e-6)
+        """Float32 boxes that lie inside the true ones, however the clip and epsilon times its peak were rounded."""
+        centres = self.centres[rows].astype(float)
+        radii = np.maximum(self.radii[rows, None] * (1 - 1e-6) - np.abs(centres) * 2.0**-23, 0)
         return round_to_float32(centres - radii, 1), round_to_float32(centres + radii, -1)
 
     def matrix(self, row: int) -> np.ndarray:

@@ -92,7 +92,8 @@ class Decision:
 
         def cheaply(rows: np.ndarray) -> None:
             conditions = (np.stack(list(map(part, rows)), axis=-1) for part in (claims.matrix, claims.offset))
-            boxes = claims.normalised[rows].T, claims.normalised_radii[rows]
+            centres = claims.centres if claims.domain == "features" else claims.normalised
+            boxes = centres[rows].T, claims.normalised_radii[rows]
             least, regions = _cheap_bounds(claims.network, self._domain, *boxes, *conditions)
             self.least[rows] = least.T
             for lane in np.flatnonzero(~(least > 0).all(axis=0)):

@@ -26,7 +26,7 @@ class AudioNetwork(nnx.Module):
 
     def __init__(self, body: Graph, rate: int, front: FrontEnd | None = None, normalises: bool = True) -> None:
         require_range("the sample rate", rate, 1, 768_000)
-        if front and body.shapes[0] != front.graph.shapes[-1]:
+        if front and (body.shapes[0] != front.graph.shapes[-1] or not normalises):
             raise LipjaxError("the network does not fit its front end")
         if body.n_outputs < 2:
             raise LipjaxError("the network needs one output for each of at least two classes")
@@ -60,12 +60,10 @@ class AudioNetwork(nnx.Module):
         return (self.front.graph.run(clips) if self.front else clips).reshape(*self.body.shapes[0], clips.shape[-1])
 
     def region(self, clips: Array, radius: Array, domain: str) -> Region:
-        """Every input that the body gets from within `radius` of normalised [samples, clips], in `domain`."""
-        if domain == "features":
-            centre = self.features(clips)
+        """Every input that the body gets from within `radius` of normalised [samples, clips], or of their features."""
+        if domain == "features" or not self.normalises:
+            centre = clips.reshape(*self.body.shapes[0], -1)
             return _box(centre, jax.lax.broadcast_to_rank(radius, centre.ndim))
-        if not self.normalises:
-            return _box(self.features(clips), jax.lax.broadcast_to_rank(radius, len(self.body.shapes[0]) + 1))
         noise = round_up(radius, 2) + _DIVISION_NOISE
         # The peak moves by at most the noise. Where that can reach 0, nothing is left of the clip.
         gain = jnp.where(noise < 0.9, round_up(1 / (1 - noise), 32), jnp.inf)

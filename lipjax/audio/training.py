@@ -66,7 +66,8 @@ def _with_linear_leads(body: Graph, region: Region, targets: Array, leads: Array
 def _loss(network: AudioNetwork, batch: Batch, options: AudioOptions) -> Array:
     share, steps = _BLENDS[batch.objective]
     body, clips, targets = network.body, network.normalised(batch.clips).T, jnp.asarray(batch.targets)
-    region = network.region(clips, jnp.full(len(targets), options.epsilon * batch.strength), options.domain)
+    centres = network.features(clips) if options.domain == "features" else clips
+    region = network.region(centres, jnp.full(len(targets), options.epsilon * batch.strength), options.domain)
     leads = jnp.zeros((network.n_classes, len(targets)), jnp.float32)
     if share < 1:
         point = _attacked(body, region, targets, steps) if steps else network.features(clips)

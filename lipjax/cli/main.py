@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import lipjax
-from lipjax.cli import classify, demo, export, models, verify
+from lipjax.cli import classify, demo, export, models, report, verify
 from lipjax.cli.terminal import complain
 from lipjax.errors import LipjaxError
 
@@ -32,6 +32,7 @@ app.command()(classify.certify)
 app.command()(classify.attack)
 app.command()(export.export)
 app.command()(verify.verify)
+app.command()(report.report)
 
 
 def _show_version(asked: bool) -> None:

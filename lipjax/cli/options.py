@@ -38,7 +38,9 @@ LabelColumn = Annotated[str | None, in_panel("Tables", "The column of labels.", 
 NoLabels = Annotated[bool, in_panel("Tables", "Ignore the labels.", "--no-labels")]
 NoHeader = Annotated[bool, in_panel("Tables", "The columns have no names. Call them 1, 2 and so on.", "--no-header")]
 Format = Annotated[str | None, in_panel("Tables", "csv, jsonl, parquet, xlsx or lines.", default="by the suffix")]
-Keep = Annotated[list[str] | None, in_panel("Tables", "A column, such as an id, to copy to the result. Repeatable.")]
+Keep = Annotated[
+    list[str] | None, in_panel("Tables", "A column, such as an id, to copy to the result, or * for all. Repeatable.")
+]
 
 Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the clip's peak.")]
 Domain = Annotated[str | None, in_panel("Speech", "Put the box on the waveform or the features.", default="waveform")]

@@ -93,7 +93,7 @@ def run_request(
                 about.update({name: table[name][0].as_py() for name in _CONSTANT_COLUMNS if name in own})
             shown.extend(visible(table).to_pylist() if is_shown else [])
 
-        tally = run_job(Pipeline(model, job), source, out, arguments["resume"], report)
+        tally = run_job(Pipeline(model, job, source.class_names), source, out, arguments["resume"], report)
     if tally is None:
         return None
     if shown and not arguments["json"]:

@@ -9,13 +9,13 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from lipjax.cli.terminal import console, plain
+from lipjax.cli.terminal import console
+from lipjax.reporting.marking import edit_segments, plain, shortened
 
 if TYPE_CHECKING:
     from lipjax.api.text_model import TextModel
     from lipjax.cli.request import Outcome
 
-_LONGEST_SHOWN = 300
 _MOST_BUDGETS_SHOWN = 33
 _MOST_CLASSES_SHOWN = 20
 MOST_CLIPS_SHOWN = 20
@@ -131,25 +131,11 @@ def show_outcome(outcome: "Outcome", as_json: bool, judged: Sequence[Mapping[str
         console().print(f"\n{_speech_claim(about, model)}", soft_wrap=True)
 
 
-def _shortened(text: str, most: int) -> str:
-    return plain(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}")
-
-
 def mark_edits(text: str, witness: str) -> Text:
     """The witness with [-removed-] and {+added+} characters, which also show without colour."""
-    from rapidfuzz.distance import Levenshtein
-
-    marked = Text()
-    for step in Levenshtein.opcodes(text, witness, score_hint=8):
-        old, new = text[step.src_start : step.src_end], witness[step.dest_start : step.dest_end]
-        if step.tag == "equal":
-            marked.append(_shortened(old, _LONGEST_SHOWN))
-            continue
-        if old:
-            marked.append(f"[-{plain(old)}-]", "red")
-        if new:
-            marked.append(f"{{+{plain(new)}+}}", "bold green")
-    return marked
+    marks = {"kept": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", "+}", "bold green")}
+    segments = ((part, *marks[kind]) for kind, part in edit_segments(text, witness))
+    return Text.assemble(*((f"{before}{part}{after}", style) for part, before, after, style in segments))
 
 
 def show_rows(rows: Sequence[Mapping[str, Any]], model: Any) -> None:
@@ -159,9 +145,7 @@ def show_rows(rows: Sequence[Mapping[str, Any]], model: Any) -> None:
     table = _table(Column(source, overflow="fold"), "prediction", *map(_numbers, formats))
     for row in rows:
         cells = [format(row[name], style) for name, style in formats.items()]
-        table.add_row(
-            _shortened(row[source], _LONGEST_SHOWN), plain(names.get(row["prediction"], "(abstains)")), *cells
-        )
+        table.add_row(shortened(row[source]), plain(names.get(row["prediction"], "(abstains)")), *cells)
     console().print(table)
     if "confidence" in rows[0]:
         console().print(f"These are {_caveat(rows[0]['confidence'])}.", soft_wrap=True)

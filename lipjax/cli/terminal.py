@@ -4,9 +4,7 @@ import sys
 
 from rich.console import Console
 
-
-def plain(text: object) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+from lipjax.reporting.marking import plain
 
 
 def console(stderr: bool = False) -> Console:

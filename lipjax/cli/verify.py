@@ -9,9 +9,10 @@ import typer
 
 import lipjax
 from lipjax.cli import options
-from lipjax.cli.terminal import note, plain
+from lipjax.cli.terminal import note
 from lipjax.data.atomic import replacing, require_distinct
 from lipjax.errors import LipjaxError
+from lipjax.reporting.marking import plain
 
 
 def _one(network: Path, unsafe: Path, out: Path | None, timeout: float | None, choices: dict[str, Any]) -> None:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from lipjax.errors import LipjaxError
 
+EVERY_COLUMN = "*"
+
 
 def same_name(header: str, wanted: str) -> bool:
     return header.strip().casefold() == wanted.strip().casefold()
@@ -29,16 +31,17 @@ class Record(NamedTuple):
     text: Any
     label: tuple[Any, ...]
     """Empty if the table has no labels."""
-    kept: list[Any]
+    kept: dict[str, Any]
 
 
 class Located(NamedTuple):
     text: int
     label: tuple[int, ...]
-    kept: list[int]
+    kept: dict[str, int]
 
     def record(self, place: str, cells: Sequence[Any]) -> Record:
-        return Record(place, cells[self.text], tuple(cells[i] for i in self.label), [cells[i] for i in self.kept])
+        kept = {name: cells[index] for name, index in self.kept.items()}
+        return Record(place, cells[self.text], tuple(cells[index] for index in self.label), kept)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ class Columns:
         label = None if self.label is None else _find(header, self.label, "--label-column", self.label_required)
         if text == label:
             raise LipjaxError(f"the column {self.text!r} cannot be both the text and the label")
-        kept = [_find(header, name, "--keep", required=True) or 0 for name in self.keep]
+        others = [name for index, name in enumerate(header) if index not in (text, label) and name.strip()]
+        wanted = others if EVERY_COLUMN in self.keep else self.keep
+        kept = {name: _find(header, name, "--keep", required=True) or 0 for name in wanted}
         return Located(text or 0, () if label is None else (label,), kept)
 
     def numbered(self, count: int) -> list[str]:

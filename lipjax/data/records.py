@@ -32,7 +32,9 @@ def read_json_lines(file: TextIO, columns: Columns) -> Iterator[Record]:
             if not isinstance(fields, dict):
                 raise LipjaxError('not an object; write one such as {"text": "..."} on each line')
             record = columns.locate(list(fields)).record(place, list(fields.values()))
-            "".join(cell for cell in (record.text, *record.label, *record.kept) if isinstance(cell, str)).encode()
+            "".join(
+                cell for cell in (record.text, *record.label, *record.kept.values()) if isinstance(cell, str)
+            ).encode()
         except (json.JSONDecodeError, RecursionError) as error:
             raise LipjaxError(f"{place} is not JSON; write one whole object on each line") from error
         except UnicodeEncodeError as error:
@@ -99,7 +101,7 @@ def read_sheet(path: Path, columns: Columns, note: Callable[[str], None]) -> Ite
                     raise LipjaxError(
                         f"{record.place} has a number, a date or an error where text belongs; format it as text"
                     )
-                yield record._replace(kept=[cell.removeprefix("\udfff") for cell in record.kept])
+                yield record._replace(kept={name: cell.removeprefix("\udfff") for name, cell in record.kept.items()})
     except LipjaxError:
         raise
     except Exception as error:  # A damaged workbook fails in zipfile, the XML parser or openpyxl.

@@ -1,8 +1,9 @@
-"""Write result tables, batch by batch. The file appears only once it is whole."""
+"""Write result tables batch by batch, and read them back. A file appears only once it is whole."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -10,6 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lipjax.data.atomic import replacing, require_distinct
+from lipjax.data.columns import EVERY_COLUMN, Columns
+from lipjax.data.sources import Tables
 from lipjax.data.tables import FORMATS
 from lipjax.errors import LipjaxError
 
@@ -17,6 +20,10 @@ DELIMITED, JSON_LINES, PARQUET = (FORMATS[name] for name in ("csv", "jsonl", "pa
 # What a spreadsheet would run, and the same behind apostrophes, so that one can always be taken off again.
 _FORMULA = r"^('*[\s]*[=+\-@]|'*[\t\r])"
 _HARMLESS = r"^[+\-]?[0-9.]*$"
+
+_KINDS = dict.fromkeys(("margin", "epsilon", "delta", "confidence", "seconds"), pa.float64())
+_KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | {"correct": pa.bool_()}
+_OWN = {*_KINDS, "input", "prediction", "label", "witness", "method", "verdict", "verifier", "domain", "model"}
 
 
 def _as_plain_text(column: Any) -> Any:
@@ -108,3 +115,47 @@ def writing_results(path: Path, draft: Path | None = None) -> Iterator[Callable[
         yield append
         if writer is None and first is not None:
             write(first, first.schema)
+
+
+def _as_written(column: Any) -> Any:
+    """The inverse of `_as_plain_text`."""
+    import pyarrow.compute as pc
+
+    rest = pc.utf8_slice_codeunits(column, 1)
+    return pc.if_else(pc.and_(pc.starts_with(column, "'"), pc.match_substring_regex(rest, _FORMULA)), rest, column)
+
+
+def _typed(name: str, column: Any, is_delimited: bool) -> Any:
+    import pyarrow.compute as pc
+
+    kind = _KINDS.get(name, pa.string())
+    if is_delimited and kind == pa.string():
+        return _as_written(column)
+    if is_delimited:
+        column = pc.utf8_trim_whitespace(column)
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    return column.cast(kind)
+
+
+def read_results(path: Path) -> Iterator[pa.Table]:
+    """The batches of a result file, with the values and types that were written. `input` is the first own column."""
+    first_error = None
+    for name in ("text", "file", "network"):
+        source = Tables([str(path)], Columns(name, None, keep=(EVERY_COLUMN,)))
+        batches = source.batches()
+        try:
+            first = next(batches)
+        except LipjaxError as error:
+            first_error = first_error or error
+            continue
+        for rows in chain([first], batches):
+            columns = {"input": rows.items}
+            if rows.kept is not None:
+                columns |= {key.strip().lower(): rows.kept[key] for key in rows.kept.schema.names}
+            try:
+                own = {key: _typed(key, column, source.spells_labels) for key, column in columns.items() if key in _OWN}
+            except pa.ArrowException as error:
+                raise LipjaxError(f"{path}: a column was changed after lipjax wrote it ({error})") from error
+            yield pa.table(own)
+        return
+    raise LipjaxError(f"{str(first_error).partition('; name the right')[0]}; give a result file of lipjax")

@@ -16,7 +16,7 @@ from lipjax.data.columns import Columns
 from lipjax.data.rows import Labels, Rows, Share
 from lipjax.data.tables import Note, Table
 
-STANDARD_INPUT = "-"
+STANDARD_INPUT, TFDS_PREFIX = "-", "tfds:"
 _CLIPS_IN_A_BATCH = 512
 
 
@@ -52,7 +52,7 @@ class Source(abc.ABC):
             for index, rows in enumerate(read())
             for stepped in rows._replace(place=(number, index)).in_steps(step)
         )
-        return (rows for number, rows in enumerate(whole) if by_part or share.has(number))
+        yield from (rows for number, rows in enumerate(whole) if by_part or share.has(number))
 
 
 def _expanded(name: str) -> list[Path]:

@@ -55,15 +55,15 @@ def _check_text(text: object, place: str) -> str:
     return text
 
 
-def in_batches(records: Iterator[Record], keep: tuple[str, ...] = ()) -> Iterator[Rows]:
+def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
     """At least one batch."""
     texts: list[str] = []
     labels: list[Label] = []
-    kept: list[list[Any]] = []
+    kept: list[dict[str, Any]] = []
     characters = 0
 
     def batch() -> Rows:
-        table = pa.table([[cells[index] for cells in kept] for index in range(len(keep))], keep) if keep else None
+        table = pa.Table.from_pylist(kept) if kept and kept[0] else None
         return Rows(text_column(texts), Labels.of(labels) if labels else None, table)
 
     for place, text, label, cells in records:
@@ -167,7 +167,7 @@ class Table:
         with pq.ParquetFile(self._path, buffer_size=2**20, pre_buffer=False) as file:
             header, metadata = file.schema_arrow.names, file.metadata
             text, label, kept = self._columns.locate(header)
-            names = list(dict.fromkeys(header[index] for index in (text, *label, *kept)))
+            names = list(dict.fromkeys(header[index] for index in (text, *label, *kept.values())))
             first = 1 + sum(metadata.row_group(group).num_rows for group in range(min(groups, default=0)))
             parts = [metadata.row_group(group) for group in groups]
             widest = max((part.total_byte_size / max(part.num_rows, 1) for part in parts), default=1)
@@ -175,7 +175,7 @@ class Table:
             batches = file.iter_batches(size, groups, names, use_threads=False)
             for batch in batches if metadata.num_rows else [pa.RecordBatch.from_pylist([], file.schema_arrow)]:
                 labels = _arrow_labels(batch[header[label[0]]], first) if label else None
-                table = pa.table([batch[header[index]] for index in kept], self._columns.keep) if kept else None
+                table = pa.table({name: batch[header[index]] for name, index in kept.items()}) if kept else None
                 weight = self.size * len(batch) / max(metadata.num_rows, 1)
                 yield Rows(_arrow_texts(batch[header[text]], first), labels, table, weight=weight)
                 first += len(batch)
@@ -195,7 +195,7 @@ class Table:
                 yield from self._parquet_batches(self._groups[part])
                 return
             done = 0
-            for rows in in_batches(self._records(), self._columns.keep):
+            for rows in in_batches(self._records()):
                 position = self.size if self._raw.closed else self._raw.tell()
                 yield rows._replace(weight=position - done)
                 done = position

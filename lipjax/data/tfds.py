@@ -1,8 +1,14 @@
 """Read `tfds:NAME[:SPLIT]` through tensorflow-datasets. Data that is already prepared needs no TensorFlow."""
 
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from functools import partial
+from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -10,18 +16,26 @@ from lipjax.data.clip_folders import Listing
 from lipjax.data.clips import Clip
 from lipjax.data.columns import Columns, Record
 from lipjax.data.rows import Rows
-from lipjax.data.sources import ClipFolder, Source
+from lipjax.data.sources import TFDS_PREFIX, ClipFolder, Source
 from lipjax.data.tables import BATCH_ROWS, in_batches
 from lipjax.errors import LipjaxError, import_extra
 
-PREFIX = "tfds:"
 _PREPARING = 'pip install "lipjax[tfds]" tensorflow-cpu importlib_resources'
 
 
+def audio_without_tensorflow(tfds: Any) -> AbstractContextManager[Any]:
+    """Its Audio feature asks TensorFlow for one type that reading never uses."""
+    if find_spec("tensorflow"):
+        return nullcontext()
+    stand_in = SimpleNamespace(dtypes=SimpleNamespace(as_dtype=np.dtype))
+    return patch.dict(vars(sys.modules[tfds.features.Audio.__module__]), tf=stand_in)
+
+
 def _prepared(tfds: Any, name: str) -> Any:
-    builder = tfds.builder(name)
+    folder = os.environ.get("TFDS_DATA_DIR")
+    builder = tfds.builder(name, data_dir=folder)
     if not builder.is_prepared():
-        builder = tfds.builder(name, file_format="array_record")
+        builder = tfds.builder(name, data_dir=folder, file_format="array_record")
         builder.download_and_prepare()
     return builder
 
@@ -31,15 +45,16 @@ class _Split:
 
     def __init__(self, spec: str, usual_split: str) -> None:
         tfds = self.tfds = import_extra("tensorflow_datasets", "tfds")
-        self.spec, name, split = spec, *_name_and_split(spec.removeprefix(PREFIX))
+        self.spec, name, split = spec, *_name_and_split(spec.removeprefix(TFDS_PREFIX))
         try:
-            builder = _prepared(tfds, name)
-            self.info = builder.info
+            with redirect_stdout(sys.stderr), audio_without_tensorflow(tfds):
+                builder = _prepared(tfds, name)
+                self.info = builder.info
             fallbacks = [usual_split, "validation", *self.info.splits]
             self.split = split or next(known for known in fallbacks if known in self.info.splits)
             self.examples = builder.as_data_source(self.split)
         except ImportError as error:
-            raise LipjaxError(f"{spec}: is not prepared yet, which needs {error.name}; run: {_PREPARING}") from error
+            raise LipjaxError(f"{spec}: preparing or opening it needs {error.name}; run: {_PREPARING}") from error
         except Exception as error:  # Its errors share no base class.
             cause = " ".join(str(error).split())[:300]
             raise LipjaxError(f"{spec}: cannot be read as ArrayRecord data under TFDS_DATA_DIR ({cause})") from error
@@ -82,9 +97,10 @@ class TfdsTexts(Source):
         data = self._data = _Split(spec, usual_split)
         is_news = data.info.name == "ag_news_subset" and columns.text == "text"
         self._texts = ["title", "description"] if is_news else [data.feature("Text", columns.text, "--text-column")]
-        self._label, self._keep, self.weight = data.label(columns), columns.keep, len(data.examples)
+        self._label, self.weight, features = data.label(columns), len(data.examples), list(data.info.features)
+        kept = Columns(str(self._texts[0]), self._label, keep=columns.keep).locate(features).kept
+        self._keep = [features[index] for index in kept.values()]
         self.class_names = data.class_names(self._label)
-        Columns(next(iter(data.info.features)), None, keep=columns.keep).locate(list(data.info.features))
 
     def _records(self, start: int) -> Iterator[Record]:
         def plain(value: Any) -> Any:
@@ -95,14 +111,14 @@ class TfdsTexts(Source):
             try:
                 text, kept = (
                     " ".join(plain(example[name]) for name in self._texts),
-                    [plain(example[n]) for n in self._keep],
+                    {name: plain(example[name]) for name in self._keep},
                 )
             except UnicodeDecodeError as error:
                 raise LipjaxError(f"{place} is not UTF-8 text") from error
             yield Record(place, text, (int(example[self._label]),) if self._label else (), kept)
 
     def _batches(self, start: int) -> Iterator[Rows]:
-        return (rows._replace(weight=len(rows.items)) for rows in in_batches(self._records(start), self._keep))
+        return (rows._replace(weight=len(rows.items)) for rows in in_batches(self._records(start)))
 
     def parts(self) -> list[Callable[[], Iterable[Rows]]]:
         return [partial(self._batches, start) for start in range(0, max(len(self._data.examples), 1), BATCH_ROWS)]

@@ -8,6 +8,14 @@ import numpy as np
 UNKNOWN = -1
 
 
+def reach_of(table: Any) -> dict[str, np.ndarray]:
+    """What `Tally.add` takes from a table of results. For a clip, the budget 1 stands for its epsilon."""
+    if "verdict" not in table.schema.names:
+        return {name: table[name].to_numpy() for name in ("radius", "witness_distance") if name in table.schema.names}
+    verdict = table["verdict"].to_numpy()
+    return {"radius": 1 * (verdict == "certified"), "witness_distance": np.where(verdict == "falsified", 1, np.nan)}
+
+
 class Tally:
     """Counts by budget, from k = 0 (clean) to max_k. A row whose label the model does not know is not scored."""
 
@@ -42,6 +50,8 @@ class Tally:
         self._rows += np.bincount(group, minlength=groups)
         proved = 0 if radius is None else radius
         unbroken = self.max_k if witness_distance is None else np.fmin(witness_distance - 1, self.max_k).astype(int)
+        if not all(np.all((reach >= 0) & (reach <= self.max_k)) for reach in (proved, unbroken)):
+            raise ValueError("a radius or a distance is out of range")
         for which, rows in enumerate((prediction >= 0, prediction == group)):
             for kind, reach in enumerate((proved, unbroken)):
                 counts = np.bincount((group * budgets + reach)[rows], minlength=groups * budgets)

@@ -20,7 +20,13 @@ READERS = {
     for name, reader in family.READERS.items()
 }
 _STANDARD = ("", "ai.onnx")
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+# onnx's evaluator gives some other operators, such as Softmax, the meaning of a later opset than the file's.
+_FOLDED = {
+    *("Constant", "ConstantOfShape", "Range", "Shape", "Size", "Cast", "CastLike", "HannWindow", "HammingWindow"),
+    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Concat", "Expand", "Tile"),
+    *("Add", "Sub", "Sum", "Mul", "Div", "Neg", "Reciprocal", "Pow", "Sqrt", "Exp", "Log", "Sin", "Cos", "Abs", "Relu"),
+    *("Floor", "Ceil", "Min", "Max", "Equal", "Less", "Greater", "Not", "Where", "MatMul", "ReduceProd"),
+}
 _WRITTEN_OPSET = 13
 
 
@@ -43,8 +49,10 @@ def _fold(node: onnx.NodeProto, call: Call) -> list[Any]:
         return [call.attribute("value")]
     if node.op_type == "Identity":
         return call.inputs
-    if node.op_type.startswith(_RANDOM):
-        raise LipjaxError("a random operator is not supported")
+    if node.op_type not in _FOLDED or {"axis", "broadcast"} <= set(call.unread):
+        raise LipjaxError("this operator is not supported on constants; fold it when you export the network")
+    if node.op_type == "Squeeze" and np.size(call.setting("axes", 1, 0)) == 0:
+        raise LipjaxError("an empty list of axes is ambiguous")
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, call.inputs, strict=True) if name}

@@ -142,8 +142,8 @@ def _count(declared: set[str], letter: str) -> int:
 
 
 def _as_float(value: Fraction) -> float:
-    if abs(value) > 1e300:
-        raise LipjaxError("a number is too large")
+    if abs(value) > 1e300 or 0 < abs(value) < 1e-300:
+        raise LipjaxError("a number is too large, or too close to 0")
     return float(value)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
+from lipjax.errors import LipjaxError
 from lipjax.verifier.onnx_models import network_input
 from lipjax.verifier.properties import Property, round_to_float32
 
@@ -38,11 +39,17 @@ class Original:
             return onnxruntime.InferenceSession(self._model.SerializeToString(), options, ["CPUExecutionProvider"])
         except Exception:  # Its errors share no base class. It lacks, for one, convolutions in float64.
             from onnx.reference import ReferenceEvaluator
+            from onnx.version_converter import convert_version
 
-            return ReferenceEvaluator(self._model)
+            # That evaluator runs the batch normalisation of older opsets as if it were training.
+            is_old = any(entry.domain in ("", "ai.onnx") and entry.version < 15 for entry in self._model.opset_import)
+            return ReferenceEvaluator(convert_version(self._model, 15) if is_old else self._model)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        (outputs,) = self._runtime.run(None, {self._name: inputs.astype(self._dtype).reshape(self._shape)})
+        try:
+            (outputs,) = self._runtime.run(None, {self._name: inputs.astype(self._dtype).reshape(self._shape)})
+        except Exception as error:
+            raise LipjaxError(f"no runtime can run the network to check a witness ({error!r:.200})") from error
         return np.asarray(outputs, float).ravel()
 
     def confirm(self, unsafe: Property, point: np.ndarray) -> Witness | None:

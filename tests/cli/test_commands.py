@@ -41,9 +41,9 @@ def test_train_then_predict_and_certify(capsys, tmp_path, monkeypatch):
 
     expected = lipjax.certify(lipjax.load("model"), texts, max_k=3)
     assert pq.read_table("out.parquet").to_pydict() == {
-"model": [lipjax.load("model").digest()] * 120,
-"lipjax": [lipjax.__version__] * 120,
-
+        "model": [lipjax.load("model").digest()] * 120,
+        "lipjax": [lipjax.__version__] * 120,
+        "correct": [True] * 120,
         "text": texts,
         "prediction": labels,
         "label": labels,
@@ -171,7 +171,16 @@ def test_each_method_writes_its_own_columns(arguments, columns, heading, capsys)
     shown, table = capsys.readouterr().out, pq.read_table("out.parquet")
     assert heading in shown
     assert ("verified" in shown) == ("radius" in columns and "confidence" not in columns)
-    assert table.schema.names[:-2] == ["text", "prediction", "label", "margin", "method", "max_k", *columns.split()]
+    assert table.schema.names[:-2] == [
+        "text",
+        "prediction",
+        "label",
+        "correct",
+        "margin",
+        "method",
+        "max_k",
+        *columns.split(),
+    ]
     if "witness" in columns:
         assert table["witness_distance"].to_pylist() == [None, 1]
 

@@ -69,8 +69,11 @@ def test_every_program_that_the_methods_run(name, monkeypatch, request):
     monkeypatch.setattr(schedule, "_run_on_devices", blocks)
     monkeypatch.setattr(tiered._Specialised, "__call__", specialised)
     if name == "spectrogram":
-        model, clips = lipjax.load(request.config.rootpath / "tests/stored" / name), [np.sin(np.arange(999) ** 2)]
-        lipjax.certify(model, clips, epsilon=0.05, timeout=5)
+        model, clips = (
+            lipjax.load(request.config.rootpath / "tests/stored" / name),
+            [np.sin(np.arange(999) ** 2), np.sin(np.arange(999))],
+        )
+        lipjax.certify(model, clips, epsilon=0.1, timeout=1)
     for method in () if name == "spectrogram" else ("lipschitz", "exact", "ibp"):
         lipjax.certify(lipjax.load(name), ["Oil up"], 1, method)
     assert len(lowered) >= 3

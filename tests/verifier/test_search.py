@@ -157,3 +157,60 @@ def test_known_verdicts(name, lines, shared):
     rows = list(csv.reader((folder / "expected.csv").read_text().splitlines()))[1:]
     for network, unsafe, expected in (rows[line] for line in lines):
         assert lipjax.verify(folder / network, folder / unsafe, timeout=120).verdict == expected, unsafe
+
+
+def scaled(net, *factors):
+    tensor = net.x
+    for factor in factors:
+        tensor = net.Mul(tensor, factor)
+
+
+@pytest.mark.parametrize("branch_on", ["inputs", "neurons"])
+@pytest.mark.parametrize(
+    ("dtype", "make", "lower", "unsafe"),
+    [
+        (np.float64, lambda net: scaled(net, 1e30, 1e-46, 1e8, 1e8), 1, "(>= Y_0 0.5)"),
+        (np.float32, lambda net: scaled(net, 1e30, 1e-23, 1e-23), -2, "(>= Y_0 1e-16)"),
+        (np.float32, lambda net: net.ReduceSum(net.Max(net.x, np.full((3, 1), -np.inf))), 1, "(>= Y_0 5)"),
+    ],
+)
+def test_underflow_and_a_lost_broadcast_prove_nothing(dtype, make, lower, unsafe, branch_on, tmp_path):
+    net = Net([1, 1], dtype=dtype)
+    make(net)
+    assert (
+        decide(tmp_path, net, [lower], [2], 1, unsafe, attack=False, branch_on=branch_on, timeout=2).verdict != "unsat"
+    )
+
+
+def test_compiled_bounds_cover_subnormal_factors():
+    from lipjax.verifier.onnx_files import to_graph
+
+    for factor, end in ((1e-38, 1e38), (1e30, 1e-38)):
+        net = Net([1, 1])
+        scaled(net, factor)
+        assert (
+            lipjax.verifier.interval_bounds(to_graph(net.model()), np.float32([[0]]), np.float32([[end]]))[1]
+            >= factor * end
+        )
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda net: net.Mul(net.x, net.Softmax(np.zeros((1, 2, 2)))), "Softmax.*on constants"),
+        (lambda net: net.Squeeze(net.x, np.zeros(0, np.int64)), "empty list"),
+        (lambda net: net.Pad(net.x, [0, 0, 3, 0, 0, 0], mode="reflect"), "reflects"),
+    ],
+)
+def test_what_runtimes_read_differently_is_refused(make, message, tmp_path):
+    net = Net([1, 2, 2], opset=13)
+    make(net)
+    with pytest.raises(lipjax.LipjaxError, match=message):
+        lipjax.verifier.read_onnx(net.save(tmp_path))
+
+
+def test_an_old_batch_normalisation_is_run_for_inference_when_a_witness_is_checked(tmp_path):
+    net = Net([1, 1, 2], opset=13, dtype=np.float64)
+    net.BatchNormalization(net.Conv(net.x, np.ones((1, 1, 1))), [1.0], [0.0], [0.0], [1.0])
+    result = lipjax.verify(net.save(tmp_path), write_property(tmp_path, [10] * 2, [10.5] * 2, 2, "(>= Y_0 10.2)"))
+    np.testing.assert_allclose(result.witness.outputs, result.witness.inputs, rtol=1e-4)

@@ -21,6 +21,9 @@ from lipjax.verifier.graph import Affine, Graph, Shape
 from lipjax.verifier.operators.activations import Activation, Lines, Span
 from lipjax.verifier.operators.windows import sources, unfold
 
+# Charging this much noise even for a zero pays for coefficients that underflow.
+_LEAST_COEFFICIENT = 2.0**-72
+
 Relax = Callable[[int, Array], tuple[Array, Array]]
 """From an activation's tensor number and coefficients, the coefficients on its input and each neuron's offset."""
 
@@ -114,7 +117,7 @@ class Backward:
                 continue
             coefficients, terms = found[number], None
             if self._ends_at(number):
-                bound -= sum_rows(jnp.abs(coefficients) * self._noise[number])
+                bound -= sum_rows((jnp.abs(coefficients) + _LEAST_COEFFICIENT) * self._noise[number])
                 if number in self._balls:
                     bound -= ball_loss(coefficients, self._balls[number], n_frames=self._shape(number)[-1])
                 continue
@@ -122,7 +125,7 @@ class Backward:
             window = window_of(self._graph, number) if self._cone else None
             patch = self._cone[number].before(window) if self._cone and window else None
             if number in self._noise:
-                terms = -jax.lax.stop_gradient(jnp.abs(coefficients) * self._noise[number])
+                terms = -jax.lax.stop_gradient((jnp.abs(coefficients) + _LEAST_COEFFICIENT) * self._noise[number])
             if isinstance(operator, Affine):
                 pulled = self._pull_linear(number, operator, coefficients, patch)
             else:

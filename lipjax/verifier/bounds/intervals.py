@@ -18,6 +18,8 @@ from lipjax.verifier.operators.arithmetic import Sum
 from lipjax.verifier.operators.convolution import Conv
 
 _MANY_LANES = 16
+# A factor that is flushed to zero loses no more than rounding one of this size does.
+_LEAST_FACTOR = 2.0**-100
 
 
 class Enclosure(NamedTuple):
@@ -71,7 +73,9 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     middle, centre = _side_by_side(lambda *x: operator.apply(weights, *x), middles, [x.centre for x in inputs])
     radius, deviation = _side_by_side(lambda *x: operator.absolute(weight, *x), radii, [x.deviation for x in inputs])
     # Rounding to nearest loses half a unit a step, so one allowance covers this run and the one that is bounded.
-    error = rounding_allowance(operator.magnitude(weight, *magnitudes) + jnp.abs(bias), roundings)
+    floored = None if weight is None else jnp.abs(weight) + _LEAST_FACTOR
+    size = operator.magnitude(floored, *(magnitude + _LEAST_FACTOR for magnitude in magnitudes))
+    error = rounding_allowance(size + jnp.abs(bias), roundings)
     error = jax.lax.stop_gradient(error)
     below = above = radius
     if (ball := inputs[0].ball) and isinstance(operator, Conv) and operator.groups == shape[0] == 1:

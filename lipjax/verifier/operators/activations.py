@@ -198,6 +198,8 @@ class Square(Activation):
 class Sqrt(Activation):
     """An interval that reaches below 0 gives NaN, and so no proof."""
 
+    absolute_error = 2.0**-62  # The root of an input that is flushed to zero.
+
     def function(self, z: Array) -> Array:
         return jnp.sqrt(z)
 

@@ -127,7 +127,8 @@ def _limited(builder: Builder, tensor: Tensor, limit: Any, side: int) -> Tensor:
     """max(x, limit) for side 1 and min(x, limit) for side -1, through a ReLU that the search can split."""
     limit, sign = np.asarray(limit, float), np.array(float(side))
     if (side * limit < -1e38).all():
-        return tensor
+        same_shape = np.broadcast_shapes(tensor.shape, limit.shape) == tensor.shape
+        return tensor if same_shape else scale(builder, tensor, np.ones(limit.shape))
     if side == 1:
         return scale(builder, builder.add(Relu(), scale(builder, tensor, sign, -limit)), sign, limit)
     return builder.add(Sum(subtract=True), tensor, builder.add(Relu(), scale(builder, tensor, -sign, -limit)))
@@ -150,6 +151,12 @@ def _two_slopes(call: Call, negative: Any) -> Tensor:
     return builder.add(Sum(), scale(builder, tensor, slope), scale(builder, builder.add(Relu(), tensor), 1 - slope))
 
 
+def _read_prelu(call: Call) -> Tensor:
+    if call.opset < 7 and call.constant(1).size > 1 and len(call.tensor().shape) > 2:
+        raise LipjaxError("before opset 7 the axis of its slopes is ambiguous")
+    return _two_slopes(call, call.constant(1))
+
+
 READERS: dict[str, Reader] = {
     "Add": _read_sum,
     "Sum": _read_sum,
@@ -163,5 +170,5 @@ READERS: dict[str, Reader] = {
     "Min": lambda call: _read_extreme(call, -1),
     "Abs": lambda call: _two_slopes(call, -1),
     "LeakyRelu": lambda call: _two_slopes(call, call.attribute("alpha", 0.01)),
-    "PRelu": lambda call: _two_slopes(call, call.constant(1)),
+    "PRelu": _read_prelu,
 }

@@ -121,6 +121,8 @@ def _read_flatten(call: Call) -> Tensor:
 
 def _read_squeeze(call: Call) -> Tensor:
     axes = call.setting("axes", 1, None)
+    if axes is not None and len(axes) == 0:
+        raise LipjaxError("an empty list of axes is ambiguous")
     return reshape(call.builder, call.tensor(), _shape_only(call).squeeze(None if axes is None else tuple(axes)).shape)
 
 
@@ -165,6 +167,8 @@ def _read_pad(call: Call) -> Tensor:
         raise LipjaxError("its pads are too large, or negative in a mode that copies values")
     filled = np.zeros([1] * len(tensor.shape), bool)
     for axis, (before, after) in zip(call.constant(3, range(len(tensor.shape))), pads.T, strict=True):
+        if mode == "reflect" and max(before, after) >= tensor.shape[axis]:
+            raise LipjaxError("it reflects more than the whole axis")
         places = np.pad(np.arange(tensor.shape[axis]) + 1, (max(before, 0), max(after, 0)), mode) - 1
         places = places[max(-before, 0) : len(places) - max(-after, 0)]
         tensor = take(call.builder, tensor, _axis(call, axis), places)

@@ -1,0 +1,150 @@
+"""The report: one HTML page that needs no other file and runs no script."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from jinja2 import Environment, PackageLoader
+
+from lipjax.reporting.charts import Line, chart
+from lipjax.reporting.marking import edit_segments, plain, shortened
+from lipjax.reporting.summaries import Summary
+from lipjax.reporting.tally import Tally
+
+_BUDGETS_SHOWN = (0, 1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
+
+
+class Grid(NamedTuple):
+    header: list[str]
+    rows: list[list[object]]
+
+
+class Section(NamedTuple):
+    title: str
+    meaning: str
+    svg: str
+    runs: Grid
+    details: list[tuple[Summary, Grid]]
+
+
+def _measure(run: Summary) -> str:
+    return "accuracy" if run.tally.scored else "share, without labels"
+
+
+def _cells(run: Summary, tally: Tally, budgets: Sequence[int]) -> list[str]:
+    """What is proved, then what the attack leaves."""
+    proved, unbroken = run.proved(tally), run.unbroken(tally)
+
+    def cell(k: int) -> str:
+        low, high = (None if shares is None else f"{100 * shares[k]:.1f}" for shares in (proved, unbroken))
+        return (low or high or "") if k == 0 or high in (None, low) else f"{low} to {high}" if low else f"≤ {high}"
+
+    return [cell(k) if k <= tally.max_k else "" for k in budgets]
+
+
+def _grids(
+    runs: Sequence[Summary], budgets: Sequence[int], names: list[str]
+) -> tuple[Grid, list[tuple[Summary, Grid]]]:
+    extra = [
+        name
+        for name in ("method", "epsilon", "domain", "delta", "confidence", "model")
+        if any(name in r.about for r in runs)
+    ]
+    rows: list[list[object]] = [
+        [
+            run.name,
+            *(run.about.get(name, "") for name in extra),
+            f"{run.tally.rows:,}",
+            _measure(run),
+            *_cells(run, run.tally, budgets),
+        ]
+        for run in runs
+    ]
+    details = []
+    for run in runs:
+        own = [k for k in budgets if k <= run.tally.max_k]
+        parts = [(label, run.tally.of_class(index)) for label, index in sorted(run.labels.items())]
+        by_class: list[list[object]] = [[label, f"{part.rows:,}", *_cells(run, part, own)] for label, part in parts]
+        details.append((run, Grid(["class", "rows", *names[: len(own)]], by_class)))
+    return Grid(["run", *extra, "rows", "% is", *names], rows), details
+
+
+def _text_section(runs: Sequence[Summary], title: str, meaning: str, y_label: str) -> Section:
+    lines = [
+        Line(run.name + suffix, np.arange(len(shares)), 100 * shares, colour, bool(suffix))
+        for colour, run in enumerate(runs)
+        for suffix, shares in (("", run.proved()), (", no witness", run.unbroken()))
+        if shares is not None
+    ]
+    most = max(run.tally.max_k for run in runs)
+    budgets = sorted({most, *(k for k in _BUDGETS_SHOWN if k < most)})
+    names = [f"k = {k}" if k else "clean" for k in budgets]
+    return Section(title, meaning, chart(lines, "character edits, k", y_label), *_grids(runs, budgets, names))
+
+
+def _proved_texts(runs: Sequence[Summary]) -> Section:
+    meaning = (
+        "Solid lines are proved. Dashed lines count the rows for which no witness is known. The truth lies between."
+    )
+    return _text_section(runs, "Texts", meaning, "verified, %")
+
+
+def _smoothed_texts(runs: Sequence[Summary]) -> Section:
+    meaning = "These are not proofs. Each radius is of the smoothed classifier, and holds at the stated confidence."
+    return _text_section(runs, "Randomised deletion", meaning, "with this radius, %")
+
+
+def _clips(runs: Sequence[Summary]) -> Section:
+    def claim(run: Summary) -> str:
+        return repr([run.about.get(name) for name in ("model", "domain", "delta", "method")] + [run.tally.rows])
+
+    lines = []
+    for colour, (_, group) in enumerate(groupby(sorted(runs, key=claim), claim)):
+        own = sorted(group, key=lambda run: run.about["epsilon"])
+        name, sizes = (
+            own[0].name + (f" and {len(own) - 1} more" if own[1:] else ""),
+            [0, *(r.about["epsilon"] for r in own)],
+        )
+        for suffix, shares_of in (("", Summary.proved), (", no witness", Summary.unbroken)):
+            shares = np.array([shares_of(run) for run in own])
+            lines.append(Line(name + suffix, sizes, 100 * np.append(shares[0, 0], shares[:, 1]), colour, bool(suffix)))
+    meaning = "Solid lines are certified, and dashed lines are not falsified. Runs of one model and claim share a line."
+    return Section(
+        "Speech", meaning, chart(lines, "epsilon", "verified, %"), *_grids(runs, (0, 1), ["clean", "at epsilon"])
+    )
+
+
+def _instances(runs: Sequence[Summary]) -> Section:
+    verdicts = ("unsat", "sat", "timeout", "unknown", "error")
+    times = [np.maximum(sorted(run.solved_seconds), 0.01) for run in runs]
+    first, last = (np.concatenate([[1.0], *times]).min() / 1.5, np.concatenate([[1.0], *times]).max() * 1.5)
+    lines = [
+        Line(run.name, [first, *own, last], [*range(len(own) + 1), len(own)], colour)
+        for colour, (run, own) in enumerate(zip(runs, times, strict=True))
+    ]
+    rows: list[list[object]] = [
+        [run.name, run.about["verifier"], *(run.verdicts[name] for name in verdicts), f"{sum(run.solved_seconds):,.1f}"]
+        for run in runs
+    ]
+    svg = chart(lines, "seconds for an instance", "instances solved", as_steps=True)
+    meaning = "How many instances end as sat or unsat within each time."
+    return Section("Instances", meaning, svg, Grid(["run", "verifier", *verdicts, "seconds for the solved"], rows), [])
+
+
+def render(runs: Sequence[Summary]) -> str:
+    makers = {"text": _proved_texts, "statistical": _smoothed_texts, "speech": _clips, "verify": _instances}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
+        sections = [make(own) for kind, make in makers.items() if (own := [run for run in runs if run.kind == kind])]
+    environment = Environment(loader=PackageLoader("lipjax.reporting", "."), autoescape=True, trim_blocks=True)
+    helpers: dict[str, Any] = {
+        "plain": plain,
+        "shortened": shortened,
+        "edit_segments": edit_segments,
+        "exact": json.dumps,
+    }
+    environment.filters.update(helpers)
+    return environment.get_template("page.html").render(sections=sections)
