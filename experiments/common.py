@@ -1,6 +1,10 @@
 """Reading data, timing and printing, for every experiment."""
 
+import os
 import platform
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -42,3 +46,19 @@ def print_machine() -> None:
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def run_command(
+    *arguments: object, cache: str, prefix: Sequence[str] = (), **environment: str
+) -> tuple[float, float, str]:
+    """The seconds, the peak memory in GB and the output of a `lipjax` command. Linux only."""
+    line = [*prefix, sys.executable, "-m", "lipjax", *map(str, arguments)]
+    variables, start = os.environ | {"XDG_CACHE_HOME": cache} | environment, time.perf_counter()
+    with tempfile.TemporaryFile("w+") as complaints:
+        with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=complaints, text=True, env=variables) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            complaints.seek(0)
+            raise RuntimeError(complaints.read())
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20, output

@@ -44,9 +44,9 @@ class Authors:
 class BatchedTorch:
     """The published radius with every norm computed once, texts sorted by length and vectorised tokenising."""
 
-    def __init__(self, reference: Path) -> None:
+    def __init__(self, reference: Path, device: str = "cpu") -> None:
         state, rows = _read(reference)
-        embedding, kernel, head = state["emb.weight"], state["conv0.weight"], state["C.weight"]
+        embedding, kernel, head = (state[f"{name}.weight"].to(device) for name in ("emb", "conv0", "C"))
         spread, head_gap = torch.cdist(embedding, embedding).amax(dim=1), torch.cdist(head, head)
         self._embedding, self._spread = embedding / spread.max(), spread / spread.max()
         self._head, self._head_gap = head / head_gap.max(), head_gap / head_gap.max()
@@ -65,11 +65,12 @@ class BatchedTorch:
         for start in range(0, len(texts), batch_size):
             rows = order[start : start + batch_size]
             tokens = torch.nn.utils.rnn.pad_sequence([self._encode(texts[row]) for row in rows], batch_first=True)
+            tokens = tokens.to(self._head.device)
             tokens = functional.pad(tokens, (0, 8 - tokens.shape[1] % 8))  # Fewer shapes for oneDNN to prepare.
             vectors = functional.embedding(tokens, self._embedding).transpose(1, 2)[:, :, None]
             hidden = functional.conv2d(vectors, self._kernel, padding=(0, self._kernel.shape[-1] - 1))
             logits = hidden.relu_().sum(dim=(2, 3)) @ self._head.T
             top, leader = logits.max(dim=1, keepdim=True)
             constant = self._head_gap[leader[:, 0]] * self._spread[tokens].amax(dim=1, keepdim=True)
-            radii[rows] = ((top - logits) / constant).scatter_(1, leader, torch.inf).amin(dim=1).floor().numpy()
+            radii[rows] = ((top - logits) / constant).scatter_(1, leader, torch.inf).amin(dim=1).floor().cpu().numpy()
         return radii

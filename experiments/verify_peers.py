@@ -6,9 +6,6 @@ compilation cache. With several --cores, each takes its own share of the instanc
 
 import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,21 +14,16 @@ from typing import Annotated, Any
 
 import typer
 
-from experiments.common import figure, print_machine, print_table, timed
+from experiments.common import figure, print_machine, print_table, run_command
 
 DECIDED = ("sat", "unsat")
 LISTED, ALONE = "lipjax, one list", "lipjax, a process each"
 Row = dict[str, Any]
 
 
-def command(core: int, *arguments: object) -> tuple[float, str]:
-    """The output of `lipjax verify`, and its peak memory in GB."""
+def command(core: int, *arguments: object) -> tuple[float, float, str]:
     with tempfile.TemporaryDirectory() as cache:
-        line = ["taskset", "-c", str(core), sys.executable, "-m", "lipjax", "verify", *map(str, arguments)]
-        environment = os.environ | {"XDG_CACHE_HOME": cache, "OMP_NUM_THREADS": "1"}
-        with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=environment) as process:
-            output = process.stdout.read()
-            return os.wait4(process.pid, 0)[2].ru_maxrss / 2**20, output
+        return run_command("verify", *arguments, cache=cache, prefix=("taskset", "-c", str(core)), OMP_NUM_THREADS="1")
 
 
 def run_list(core: int, instances: list[list[str]], verifier: str, timeout: float) -> list[Row]:
@@ -39,9 +31,7 @@ def run_list(core: int, instances: list[list[str]], verifier: str, timeout: floa
         listing, out = Path(folder) / "instances.csv", Path(folder) / "out.jsonl"
         with listing.open("w", newline="") as file:
             csv.writer(file).writerows([network, unsafe, timeout] for network, unsafe, _ in instances)
-        seconds, (memory, _) = timed(
-            partial(command, core, "--instances", listing, "--out", out, "--verifier", verifier)
-        )
+        seconds, memory, _ = command(core, "--instances", listing, "--out", out, "--verifier", verifier)
         rows = [json.loads(line) | {"witness": None, "memory": memory} for line in out.read_text().splitlines()]
     # lipjax's own start-up counts against it, and not against the verifiers that it calls.
     start_up = (seconds - sum(row["seconds"] for row in rows)) / len(rows) if verifier == "lipjax" else 0
@@ -53,7 +43,7 @@ def run_share(core: int, instances: list[list[str]], peers: list[str], timeout: 
     for (network, unsafe, _), listed in zip(instances, results[LISTED], strict=True) if peers else []:
         row = listed  # What the list left undecided takes no part in any ratio.
         if listed["verdict"] in DECIDED:
-            seconds, (memory, output) = timed(partial(command, core, network, unsafe, "--timeout", timeout))
+            seconds, memory, output = command(core, network, unsafe, "--timeout", timeout)
             row = listed | {"verdict": output.partition("\n")[0], "seconds": seconds, "memory": memory}
         results.setdefault(ALONE, []).append(row)
     return results | {peer: run_list(core, instances, peer, timeout) for peer in peers}

@@ -12,14 +12,10 @@ from lipjax.runtime.schedule import map_rows
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.properties import round_to_float32
 
-# Few enough values that a block of clips fills the vector lanes.
-_CLIP_VALUES = 2**13
-
 
 def batch_logits(network: AudioNetwork, clips: np.ndarray) -> np.ndarray:
     """The forward pass that defines the classifier."""
-    row_values = max(network.length, _CLIP_VALUES)
-    return map_rows(_logits, network, network.normalised(clips), row_values=row_values).astype(float)
+    return map_rows(_logits, network, network.normalised(clips), row_values=network.length).astype(float)
 
 
 def _logits(network: AudioNetwork, clips: Array) -> Array:
@@ -51,7 +47,7 @@ class Claims:
         """The middle of each box: a clip as it was heard, or its features."""
         if self.domain == "waveform":
             return self.heard.samples
-        return map_rows(_features, self.network, self.normalised, row_values=max(self.network.length, _CLIP_VALUES))
+        return map_rows(_features, self.network, self.normalised, row_values=self.network.length)
 
     @cached_property
     def radii(self) -> np.ndarray:
@@ -91,7 +87,7 @@ class Claims:
         if self.domain == "waveform":
             logits = batch_logits(self.network, points)
         else:
-            logits = map_rows(Graph.__call__, self.network.body, points, row_values=_CLIP_VALUES)
+            logits = map_rows(Graph.__call__, self.network.body, points, row_values=self.network.length)
         if self.delta is None:
             broken = logits.argmax(axis=1) != self.logits[rows].argmax(axis=1)
         else:

@@ -195,3 +195,19 @@ def test_an_abstention_is_null_and_the_empty_witness_is_not(tmp_path):
         '0,"",1',
         "1,,",
     ]
+
+
+def test_requirements_set_the_status_and_the_summary_is_json(capsys, tmp_path):
+    write_csv("data.csv", ("text", "label"), *zip(SENTENCES[:4], ["World", "Sports", "Business", "World"], strict=True))
+    certify = ["certify", "news", "data.csv", "--out", "out.csv", "--max-k", "2"]
+    assert run([*certify, "--require", "1:75%", "--require", "2:1:sports", "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["rows"], summary["method"], summary["verified_accuracy"]) == (4, "lipschitz", [0.75] * 3)
+    assert [part["verified_accuracy"][2] for part in summary["by_class"]] == [0.5, 1, 1]
+    (tmp_path / "out.csv").unlink()
+    for unmet in ("0:0.76", "1:0.6:World", "1:0:Sci/Tech"):
+        assert run([*certify, "--require", unmet]) == 3
+        assert f"{unmet} is not met" in capsys.readouterr().err
+    assert (tmp_path / "out.csv").exists()
+    for wrong in ("3:0.5", "1:80", "1", "1.5:0.1", "1:0.5:Weather"):
+        assert run([*certify, "--require", wrong]) == 1
