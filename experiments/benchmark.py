@@ -118,7 +118,7 @@ def speech_kernels(count: int) -> list[Kernel]:
 
 
 def crown_operations(body: verifier.Graph) -> float:
-    """Both bounds of each output through the network, and of each neuron of the second convolution through its patch."""
+    """Both bounds of each output through the network, and of each second-layer neuron through its patch."""
     first, second = (weight for weight, _ in body.weights if weight is not None and weight.ndim == 4)
     n_neurons = math.prod(body.shapes[3])
     return 2 * body.n_outputs * products(body) + 2 * n_neurons * 2 * second.shape[-1] * first.size

@@ -101,3 +101,43 @@ def topics(rng, count):
     }
     labels = [list(words)[index % 3] for index in range(count)]
     return [" ".join(rng.choice([*words[label], "the", "and"], 12)) for label in labels], labels
+
+
+def tokeniser(model, **parts):
+    """The JSON of a Hugging Face tokeniser."""
+    blank = dict.fromkeys(("truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder"))
+    return {"version": "1.0", "added_tokens": [], **blank, **parts, "model": model}
+
+
+def _numbered(*tokens):
+    return {token: index for index, token in enumerate(tokens)}
+
+
+def _word_pieces(*tokens, **parts):
+    model = {"type": "WordPiece", "vocab": _numbered("?", *tokens), "unk_token": "?"}
+    model |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    return tokeniser(model, pre_tokenizer={"type": "Whitespace"}, **parts)
+
+
+TOKENISERS = {
+    "bpe": tokeniser(
+        {
+            "type": "BPE",
+            "vocab": _numbered("a", "b", "ab", "ba", "aba"),
+            "merges": [["a", "b"], ["b", "a"], ["ab", "a"]],
+        }
+    ),
+    "word pieces": _word_pieces("a", "b", "aa", "ab", "ba", "aba", "##a", "##b", normalizer={"type": "Lowercase"}),
+}
+TOPIC_TOKENISER = _word_pieces(
+    *sorted({word for text in topics(np.random.default_rng(0), 30)[0] for word in text.split()})
+)
+
+
+class Convolution(nnx.Module):
+    def __init__(self, n_tokens, n_classes, width, rngs):
+        self.embed = nnx.Embed(n_tokens, 8, rngs=rngs)
+        self.hidden, self.head = nnx.Linear(8 * width, 32, rngs=rngs), nnx.Linear(32, n_classes, rngs=rngs)
+
+    def __call__(self, tokens):
+        return self.head(nnx.relu(self.hidden(self.embed(tokens).ravel())))

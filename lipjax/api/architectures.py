@@ -7,7 +7,10 @@ from lipjax.errors import LipjaxError
 from lipjax.text.lipslev.network import LipsLev
 from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
+from lipjax.text.votes.attention import AttentionVotes
+from lipjax.text.votes.modules import ModuleVotes
 from lipjax.text.votes.ngrams import NgramVotes
+from lipjax.text.votes.words import WordVotes
 
 if TYPE_CHECKING:
     from lipjax.text.corpus import Corpus
@@ -28,6 +31,9 @@ class Architecture(NamedTuple):
 
 ARCHITECTURES = {
     "vote": Architecture(NgramVotes, "lipjax.text.votes.training:vote_recipe", False, 0.0),
+    "attention": Architecture(AttentionVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
+    "module": Architecture(ModuleVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
+    "words": Architecture(WordVotes, "lipjax.text.votes.training:words_recipe", False, 0.0),
     # A rare character's row is hardly trained, yet it counts in the constant as much as any other.
     "lipslev": Architecture(LipsLev, "lipjax.text.lipslev.training:lipslev_recipe", True, 1e-5),
 }

@@ -13,6 +13,7 @@ from lipjax.api.inputs import as_texts
 from lipjax.api.result import Result, from_findings
 from lipjax.api.text_model import TextModel
 from lipjax.errors import require_range
+from lipjax.text.alphabet import Alphabet
 from lipjax.text.baselines.charmer import charmer, forward_scorer, local_scorer
 from lipjax.text.edits import Finding
 
@@ -23,8 +24,8 @@ def attack(classifier: Any, inputs: Any, max_k: int | None = None, **options: An
     """Run Charmer on a model, or on any function from a list of texts to scores. It proves nothing: radii are 0.
 
     Each step tries all `characters` at the `positions` likeliest places. They default to a model's alphabet, and
-    to printable ASCII for a function. A speech model gets PGD, on the clips that CROWN does not certify, with the
-    options `epsilon`, `domain` and `delta`.
+    to printable ASCII for a function or a tokeniser. A speech model gets PGD, on the clips that CROWN does not
+    certify, with the options `epsilon`, `domain` and `delta`.
 
     >>> attack(lambda texts: [[text.count("a"), 1.5] for text in texts], ["banana"]).witness_distance
     [2]
@@ -41,7 +42,7 @@ def _charmer(
     require_range("max_k", max_k, 1, MAX_K)
     require_range("positions", positions, 1, 10**6)
     texts, scores = as_texts(texts), scores_of(classifier)
-    if isinstance(classifier, TextModel):
+    if isinstance(classifier, TextModel) and isinstance(classifier.alphabet, Alphabet):
         alphabet, logits = classifier.alphabet, classifier.logits(texts)
         scorer_for, keyboard = (
             partial(local_scorer, classifier.network.locality(alphabet.size), alphabet),

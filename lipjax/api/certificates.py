@@ -46,7 +46,7 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
     def decide(row: int) -> Finding:
         if (bounds[row] > 0).all():
             return Finding(bounds[row])
-        search = TextSearch(local, model.alphabet, predict, texts[row], logits[row], bounds[row], allowances[row])
+        search = TextSearch(local, model.characters, predict, texts[row], logits[row], bounds[row], allowances[row])
         return search.run(work_limit)
 
     return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))
@@ -54,9 +54,9 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
 
 def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Result:
     require_range("work_limit", work_limit, 0, _MOST_WORK)
-    logits = model.logits(texts)
+    logits, keyboard = model.logits(texts), model.characters.keyboard
     findings = [
-        brute_force(model.logits, text, int(leader), model.alphabet.keyboard, max_k, work_limit)
+        brute_force(model.logits, text, int(leader), keyboard, max_k, work_limit)
         for text, leader in zip(texts, logits.argmax(axis=1), strict=True)
     ]
     return from_findings("brute-force", max_k, texts, logits, findings)

@@ -11,6 +11,7 @@ from lipjax.api.certificates import DEFAULT_MAX_K
 from lipjax.api.text_model import TextModel
 from lipjax.text.lipslev.bound import sentence_constant
 from lipjax.text.lipslev.network import LipsLev
+from lipjax.text.votes.network import Votes
 
 _LARGEST_BUDGET = 2**18
 
@@ -59,8 +60,9 @@ def lipschitz_constant(
     network = model.network
 
     def of_text(tokens: Array) -> Array:
-        if not isinstance(network, LipsLev):
-            return 2 * network.width * (1 - jnp.eye(network.n_classes, dtype=jnp.float32))
+        if isinstance(network, Votes):
+            return network.per_edit * (1 - jnp.eye(network.n_classes, dtype=jnp.float32))
+        assert isinstance(network, LipsLev)
         present = jnp.zeros(model.alphabet.size, bool).at[tokens].set(True)
         for_leader = partial(sentence_constant, network.constants(), present=present)
         return jax.vmap(for_leader)(jnp.arange(network.n_classes))

@@ -69,11 +69,14 @@ class Model(nnx.Module):
         """A hash of everything that the model's answers depend on."""
         return folder.digest_of(*self._described())
 
+    def _require_loadable(self, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+        self.from_stored(description, arrays, self.class_table)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model folder atomically. It replaces a model, and never a folder that holds none."""
         description, arrays = self._described()
         description["provenance"] = self.provenance
-        self.from_stored(description, arrays, self.class_table)  # Never store what cannot load.
+        self._require_loadable(description, arrays)
         folder.write(Path(path), description, arrays)
 
 
@@ -83,8 +86,10 @@ def require_finite(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-def load(source: str | os.PathLike[str]) -> Any:
+def load(source: str | os.PathLike[str], window_function: Any = None) -> Any:
     """Load a model folder, or the bundled `news` or `news-lipslev` unless a model folder has that name.
+
+    A model of your own `window_function` stores only its weights, so it needs that function again.
 
     >>> load("news").class_names
     ['World', 'Sports', 'Business', 'Sci/Tech']
@@ -95,12 +100,19 @@ def load(source: str | os.PathLike[str]) -> Any:
     elif not path.exists():
         raise LipjaxError(f"{path}: no such model; give a model folder, {' or '.join(BUNDLED)}")
     description, arrays = folder.read(path)
+    if (description.get("architecture") == "module") != (window_function is not None):
+        wanted = (
+            "takes no window_function" if window_function else "needs its code: lipjax.load(path, window_function=...)"
+        )
+        raise LipjaxError(f"{path}: this model {wanted}")
     try:
         is_audio = description["architecture"] in AUDIO_ARCHITECTURES
         kind = resolve_name("lipjax.api.audio_model:AudioModel" if is_audio else "lipjax.api.text_model:TextModel")
         classes = Classes(tuple(description["classes"]), tuple(description["class_names"]))
-        return kind.from_stored(description, arrays, classes)
+        return kind.from_stored(description, arrays, classes, *filter(None, [window_function]))
     except (KeyError, TypeError, ValueError) as error:
+        if isinstance(error, LipjaxError) and (window_function or isinstance(error.__cause__, ImportError)):
+            raise LipjaxError(f"{path}: {error}") from error
         raise folder.damaged(path, error) from error
 
 

@@ -18,6 +18,7 @@ from lipjax.text.alphabet import Alphabet, count_characters
 from lipjax.text.corpus import Corpus, TokenFile
 from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
+from lipjax.text.words import Words
 from lipjax.training.split import split_validation
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ def _validate(network: Network, texts: Corpus) -> dict[str, Any]:
 
 def train_on_texts(run: "Run", source: Source, options: dict[str, Any]) -> TextModel:
     settings = TrainOptions.checked(options, "texts")
-    arch, counts = architecture(settings.arch), count_characters([])
+    arch, counts = architecture(settings.architecture), count_characters([])
+    words = Words.read(settings.tokenizer) if settings.tokenizer else None
 
     def counting() -> Iterator[Labels | None]:
         for rows in source.batches():
@@ -41,8 +43,8 @@ def train_on_texts(run: "Run", source: Source, options: dict[str, Any]) -> TextM
             yield rows.labels if len(rows.items) else Labels.of([])
 
     classes, targets = run.classes(counting(), source)
-    alphabet = Alphabet.from_counts(counts, arch.drops_unknown, arch.rarest_character)
-    if not alphabet.spellings:
+    alphabet = words or Alphabet.from_counts(counts, arch.drops_unknown, arch.rarest_character)
+    if not counts.any():
         raise LipjaxError("every training text is empty; is the column right?")
     with closing(TokenFile(alphabet.encode(rows.items) for rows in source.batches())) as file:
         if len(file.offsets) != len(targets) + 1:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import lipjax
@@ -66,7 +67,8 @@ class Run:
     def fit(self, recipe: Recipe, options: CommonOptions, *data: Any) -> Any:
         """`data` are buffers that change when the training data does."""
         if self.out is not None:
-            digest = hashlib.sha256(f"{lipjax.__version__} {options}".encode())
+            shapes = [leaf.shape for leaf in jax.tree.leaves(recipe.module)]
+            digest = hashlib.sha256(f"{lipjax.__version__} {options.chosen()} {shapes}".encode())
             for part in data:
                 digest.update(part)
             folder = Path(f"{Path(self.out).resolve()}.checkpoints")

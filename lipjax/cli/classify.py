@@ -20,6 +20,7 @@ def _shared(
     data: options.Data = None,
     out: options.ResultFile = None,
     text: options.Texts = None,
+    bias: options.Bias = None,
     text_column: options.TextColumn = "text",
     label_column: options.LabelColumn = None,
     no_labels: options.NoLabels = False,

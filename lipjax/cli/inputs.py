@@ -1,5 +1,6 @@
 """The model and the data that a command's arguments name."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,17 @@ def _own_network(arguments: Arguments) -> "lipjax.AudioModel":
         note(f"{arguments['model']}: is taken to hear {rate:,} Hz, as the clips have; --sample-rate gives another rate")
     names = options.parse_class_names(arguments["class_names"])
     return lipjax.import_onnx(arguments["model"], rate, arguments["normalise"], names)
+
+
+def with_bias(model: Any, settings: list[str] | None) -> Any:
+    for setting in settings or []:
+        label, _, amount = setting.rpartition("=")
+        if not isinstance(model, lipjax.TextModel):
+            raise LipjaxError("--bias is for text models")
+        if not label or not re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", amount):
+            raise LipjaxError(f"--bias {setting} is not CLASS=X; write it as spam=-2.5")
+        model = model.with_bias({label: float(amount)})
+    return model
 
 
 def open_model(arguments: Arguments) -> Any:

@@ -25,7 +25,8 @@ def train(
     arch: Annotated[
         str | None,
         typer.Option(
-            help="Texts: vote or lipslev. Clips: spectrogram or waveform.", show_default="vote, or spectrogram"
+            help="Texts: vote, lipslev, attention or words. Clips: spectrogram or waveform.",
+            show_default="vote, or spectrogram",
         ),
     ] = None,
     recipe: Annotated[
@@ -38,6 +39,7 @@ def train(
     deletion: Annotated[
         float | None, typer.Option(help="Train for rs-del: delete characters with this chance.")
     ] = None,
+    tokenizer: Annotated[Path | None, typer.Option(help="A Hugging Face tokenizer.json, for a model of words.")] = None,
     text_column: options.TextColumn = "text",
     label_column: Annotated[str, options.in_panel("Tables", "The column of labels.")] = "label",
     no_header: options.NoHeader = False,
@@ -58,7 +60,7 @@ def train(
     p: Annotated[float | None, _tuning("LipsLev's norm: 1, 2 or inf.")] = None,
     depth: Annotated[int | None, _tuning("LipsLev's convolutions.")] = None,
     channels: Annotated[int | None, _tuning("The channels of LipsLev or of a speech network.")] = None,
-    embedding: Annotated[int | None, _tuning("LipsLev's embedding size.")] = None,
+    embedding: Annotated[int | None, _tuning("The embedding size of LipsLev or of attention.")] = None,
     profile: options.Profile = None,
 ) -> None:
     """Train a certifiable classifier. Run it again after an interruption, and it resumes."""

@@ -42,6 +42,11 @@ Keep = Annotated[
     list[str] | None, in_panel("Tables", "A column, such as an id, to copy to the result, or * for all. Repeatable.")
 ]
 
+Bias = Annotated[
+    list[str] | None,
+    typer.Option(metavar="CLASS=X", help="Add X to a class's score, in units of the margin. Repeatable."),
+]
+
 Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the clip's peak.")]
 Domain = Annotated[str | None, in_panel("Speech", "Put the box on the waveform or the features.", default="waveform")]
 Delta = Annotated[float | None, in_panel("Speech", "Claim that no output moves by more, not that the class stays.")]

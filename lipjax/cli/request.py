@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lipjax.cli import options, summary
-from lipjax.cli.inputs import Arguments, open_data, open_model
+from lipjax.cli.inputs import Arguments, open_data, open_model, with_bias
 from lipjax.cli.progress import showing_progress
 from lipjax.cli.terminal import note
 from lipjax.errors import LipjaxError
@@ -71,7 +71,11 @@ def run_request(
     from lipjax.data.rows import Rows, text_column
     from lipjax.data.sources import Batched
 
-    model, out, texts = open_model(arguments), arguments["out"] and Path(arguments["out"]), arguments["text"]
+    model, out, texts = (
+        with_bias(open_model(arguments), arguments["bias"]),
+        arguments["out"] and Path(arguments["out"]),
+        arguments["text"],
+    )
     if is_speech(model) and texts:
         raise LipjaxError("this is a speech model; give it a clip or a folder of clips in place of --text")
     if is_speech(model) and task == "attack" and out:

@@ -57,7 +57,12 @@ class _Chunk(NamedTuple):
 class TextBatches:
     """Shuffled passes over the texts, with about `batch_size` texts in a step."""
 
-    def __init__(self, corpus: Corpus, width: int, options: TrainOptions, usual: Duration) -> None:
+    def __init__(self, corpus: Corpus, width: int, options: TrainOptions, usual: Duration, whole: int = 1) -> None:
+        """A stretch starts at a multiple of `whole` tokens."""
+        counts = np.bincount(corpus.targets, minlength=corpus.n_classes)
+        # Every class counts the same, so that naming the largest one buys nothing.
+        self._class_weights = counts.mean() / np.maximum(counts, 1)
+        self._whole = whole
         self._corpus, self._width = corpus, width
         self._seed, self._deletion = options.seed, options.deletion or 0.0
         self._batch_size = min(options.batch_size or usual.batch_size, len(corpus.targets))
@@ -71,7 +76,10 @@ class TextBatches:
     def _chunk(self, rng: np.random.Generator, texts: Corpus) -> _Chunk:
         longest = min(LONGEST_STRETCH, self._capacity * PIECE_WINDOWS - self._width + 1)
         lengths = np.minimum(texts.lengths, int(longest / (1 - self._deletion)))
-        tokens = texts.file.read(texts.starts + rng.integers(0, texts.lengths - lengths, endpoint=True), lengths)
+        tokens = texts.file.read(
+            texts.starts + self._whole * rng.integers(0, (texts.lengths - lengths) // self._whole, endpoint=True),
+            lengths,
+        )
         if self._deletion:
             tokens = tokens.without(np.flatnonzero(rng.random(len(tokens.flat), np.float32) < self._deletion))
             rank = np.arange(len(tokens.flat)) - np.repeat(tokens.offsets[:-1], tokens.lengths)
@@ -106,5 +114,5 @@ class TextBatches:
             filled(chunk.reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
             filled(plan.text, np.int32, spare=len(rows) - 1),
             filled(chunk.targets[rows], np.int32),
-            filled(np.full(len(rows), 1 / self._batch_size), np.float32),
+            filled(self._class_weights[chunk.targets[rows]] / self._batch_size, np.float32),
         )

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,34 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from lipjax.errors import require_range
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
 
 MAX_WIDTH = 64
 MAX_CLASSES = 1000
+MAX_BIAS = 1e5
 
 
 class Network(nnx.Module):
     """A classifier of token sequences. The batch methods take ragged tokens and work on the host."""
+
+    bias: nnx.Variable | None = None
+    """Added to every text's logits."""
+    bias_step: ClassVar[float | None] = None
+    """What the bias is rounded to."""
+
+    def offsets(self) -> Float[Array, " classes"]:
+        return jnp.zeros(self.n_classes, jnp.float32) if self.bias is None else self.bias.get_value()
+
+    def with_bias(self, bias: Any) -> Self:
+        """A copy whose logits move by this much more."""
+        total = np.asarray(self.offsets(), float) + np.reshape(bias, self.n_classes)
+        require_range("a bias", np.abs(total).max(), 0, MAX_BIAS)
+        biased = nnx.clone(self)
+        total = np.rint(total / self.bias_step) * self.bias_step if self.bias_step else total
+        biased.bias = nnx.Variable(jnp.asarray(total, jnp.float32))
+        return biased
 
     @property
     @abc.abstractmethod

@@ -1,6 +1,9 @@
 """The options of training on texts. None means the recipe's own choice."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from lipjax.errors import LipjaxError
 from lipjax.training.options import CommonOptions
@@ -13,12 +16,20 @@ _LIMITS = {
     "channels": (1, 4096),
     "embedding": (1, 4096),
 }
-_LIPSLEV_ONLY = ("p", "depth", "channels", "embedding")
+_OF_CHARACTERS = ("vote", "lipslev", "attention", "module")
+_ONLY_FOR: dict[str, tuple[str, ...]] = dict.fromkeys(("p", "depth", "channels"), ("lipslev",)) | {
+    "embedding": ("lipslev", "attention"),
+    "window": _OF_CHARACTERS,
+    "deletion": _OF_CHARACTERS,
+    "tokenizer": ("words",),
+    "window_function": ("module",),
+}
 
 
 @dataclass(frozen=True)
 class TrainOptions(CommonOptions):
-    arch: str = "vote"
+    arch: str | None = None
+    """`vote`, unless a tokeniser or a window function is given."""
     recipe: str = "certified"
     """`certified` trains against the sound bound. `paper` trains LipsLev as published."""
     train_k: float | None = None
@@ -31,15 +42,30 @@ class TrainOptions(CommonOptions):
     depth: int | None = None
     channels: int | None = None
     embedding: int | None = None
+    tokenizer: str | os.PathLike[str] | None = None
+    """A tokenizer.json file of Hugging Face tokenizers."""
+    window_function: Callable[..., Any] | None = None
+    """Makes your own Flax module from `n_tokens`, `n_classes`, `width` and `rngs`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_ranges(_LIMITS)
         if self.recipe not in ("certified", "paper"):
             raise LipjaxError(f"the recipe must be certified or paper, not {self.recipe!r}")
-        lipslev_only = [name for name in _LIPSLEV_ONLY if getattr(self, name) is not None]
-        lipslev_only += ["the paper's recipe"] if self.recipe == "paper" else []
-        if lipslev_only and self.arch != "lipslev":
-            raise LipjaxError(f"{lipslev_only[0]} applies only to the lipslev architecture; choose that or omit it")
-        if self.recipe == "paper" and self.train_k is not None:
-            raise LipjaxError("the paper's recipe trains against no budget; omit train_k")
+        for name, architectures in _ONLY_FOR.items():
+            if getattr(self, name) is not None and self.architecture not in architectures:
+                names = " or ".join(architectures)
+                raise LipjaxError(f"{name} applies only to the {names} architecture; choose that or omit it")
+        if self.recipe == "paper" and (self.train_k is not None or self.architecture != "lipslev"):
+            raise LipjaxError("the paper's recipe applies only to the lipslev architecture, and takes no train_k")
+        if {"words": self.tokenizer, "module": self.window_function}.get(self.architecture, True) is None:
+            raise LipjaxError("words needs a tokenizer file, and module a window_function from Python")
+
+    @property
+    def architecture(self) -> str:
+        return self.arch or ("words" if self.tokenizer else "module" if self.window_function else "vote")
+
+    def chosen(self) -> dict[str, str]:
+        """Without what names a path or an address of the trainer's machine."""
+        named = super().chosen() | {"arch": self.architecture}
+        return {name: value for name, value in named.items() if name not in ("tokenizer", "window_function")}

@@ -40,4 +40,4 @@ class CommonOptions:
         return cls(**options)
 
     def chosen(self) -> dict[str, str]:
-        return {name: str(value) for name, value in dataclasses.asdict(self).items() if value is not None}
+        return {name: str(value) for name, value in vars(self).items() if value is not None}

@@ -10,6 +10,7 @@ import lipjax
 from lipjax.api.architectures import ARCHITECTURES
 from lipjax.audio.options import AUDIO_ARCHITECTURES
 from tests import sounds
+from tests.zoo import Convolution
 
 STORED = Path(__file__).parents[1] / "stored"
 TEXTS = ["apple pear plum and the mango cherry pear", "HAMMER and saw, the chisel 😀 drill wrench", "owl", ""]
@@ -17,7 +18,7 @@ CLIPS = [sounds.tone(hertz, 0.2) * np.hanning(1600) for hertz in (300, 1100, 260
 
 
 def results_of(architecture):
-    model = lipjax.load(STORED / architecture)
+    model = lipjax.load(STORED / architecture, Convolution if architecture == "module" else None)
     if architecture in AUDIO_ARCHITECTURES:
         inputs, proved = CLIPS, lipjax.certify(model, CLIPS, epsilon=0.005, method="crown").verdict
     else:

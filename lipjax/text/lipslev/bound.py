@@ -13,8 +13,8 @@ from lipjax.text.lipslev.constants import Constants
 from lipjax.text.lipslev.layers import Layers, head_roundings
 from lipjax.text.network import least_over_rivals
 
-# Five levels pool a piece. Then come the join in float64, the cast back and the margin's two subtractions.
-_POOLING_ROUNDINGS = 9
+# Five levels pool a piece. Then come the join in float64, the cast back, the bias and two subtractions.
+_POOLING_ROUNDINGS = 10
 
 
 class PooledText(NamedTuple):
@@ -47,7 +47,9 @@ def allowance(
     # The edited text's features are at most this text's, whose true values the deep error covers, plus k R peaks.
     magnitude = round_up(weigh(pooled) + 2 * deep_error + k * layers.width * weigh(constants.peak), n_channels + 8)
     roundings = jnp.asarray(joins, jnp.float32) + k + (head_roundings(n_channels) + _POOLING_ROUNDINGS)
-    per_logit = 2 * (rounding_allowance(magnitude, roundings) + deep_error)
+    per_logit = 2 * (
+        rounding_allowance(magnitude, roundings) + rounding_allowance(jnp.abs(constants.bias), 2) + deep_error
+    )
     return round_up(per_logit[leader] + per_logit, 8)
 
 

@@ -32,6 +32,8 @@ class Constants(NamedTuple):
     """The largest feature of any window."""
     window_error: Float[Array, " classes"]
     """The most that rounding in the later layers moves one window's score."""
+    bias: Float[Array, " classes"] | float = 0.0
+    """What is added to the logits. It counts only in their rounding."""
 
 
 def _spread_over_window(per_offset: Array) -> Array:

@@ -73,7 +73,7 @@ class LipsLev(Network):
 
     @per_weights
     def constants(self) -> Constants:
-        return sound_constants(self.layers(), self.p)
+        return sound_constants(self.layers(), self.p)._replace(bias=self.offsets())
 
     def _pool(self, tokens: Array) -> Array:
         reach = self.width - 1
@@ -83,7 +83,7 @@ class LipsLev(Network):
         return pool_pieces(self.layers(), padded[places]).sum(axis=0)
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return apply_head(self.layers().head, self._pool(tokens))
+        return apply_head(self.layers().head, self._pool(tokens)) + self.offsets()
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         present = jnp.zeros(self.tables.shape[1], bool).at[tokens].set(True)
@@ -91,7 +91,7 @@ class LipsLev(Network):
         # Adding the zeros of a padded piece is exact, so only the text's own pieces count.
         joins = (length + self.width) // PIECE_WINDOWS
         layers, pooled = self.layers(), self._pool(tokens)
-        text = bound.PooledText(apply_head(layers.head, pooled), pooled, present, length)
+        text = bound.PooledText(apply_head(layers.head, pooled) + self.offsets(), pooled, present, length)
         return bound.margin_bound(layers, self.constants(), text, jnp.asarray(k).astype(jnp.float32), joins)
 
     def batch_pooled(self, tokens: Tokens) -> np.ndarray:
@@ -110,7 +110,8 @@ class LipsLev(Network):
 
     def _logits(self, pooled: np.ndarray) -> np.ndarray:
         head = self.layers().head
-        return map_rows(apply_head, head, pooled, row_values=4 * head.size)
+        logits = map_rows(apply_head, head, pooled, row_values=4 * head.size)
+        return logits if self.bias is None else logits + np.asarray(self.bias.get_value())
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         return self._logits(self.batch_pooled(tokens)).astype(np.float64)

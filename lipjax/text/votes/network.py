@@ -22,8 +22,40 @@ _BUCKETS = (64, 160, 256, 320, 512)
 _OWN_LEADER = -1
 
 
-class WindowVotes(Network):
-    """Each window gives each class between 0 and 1 votes, in steps of 1 / FULL_VOTE."""
+def least_left(leads: Int[Array, " classes"], loss: Array, leader: Array) -> Float[Array, ""]:
+    """The least lead after a loss, in votes. Integers below 2^24 are exact, and only larger ones pay for rounding."""
+    size = jnp.abs(leads.astype(jnp.float32)) + loss
+    bound = leads.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)
+    return least_over_rivals(bound, leader) / FULL_VOTE
+
+
+class Votes(Network):
+    """Each voter gives each class between 0 and 1 votes, in steps of 1 / FULL_VOTE."""
+
+    bias_step = 1 / FULL_VOTE
+
+    @property
+    @abc.abstractmethod
+    def per_edit(self) -> int:
+        """The most votes that one edit removes and adds together."""
+
+    def _head_start(self) -> Array:
+        return jnp.rint(self.offsets() * FULL_VOTE).astype(jnp.int32)
+
+    def _totals(self, pieces: Pieces, piece_totals: np.ndarray) -> np.ndarray:
+        totals = pieces.sum_by_text(piece_totals, np.int64)
+        return totals if self.bias is None else totals + np.asarray(self._head_start())
+
+    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
+        return np.zeros((len(tokens.lengths), max_k))
+
+
+class WindowVotes(Votes):
+    """The voters are the windows of characters."""
+
+    @property
+    def per_edit(self) -> int:
+        return 2 * self.width
 
     @abc.abstractmethod
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
@@ -43,11 +75,11 @@ class WindowVotes(Network):
         return self.votes(jnp.pad(tokens, (reach, 2 * reach + -(len(tokens) + reach) % self.width))).astype(jnp.int32)
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return self._all_votes(tokens).sum(axis=0).astype(jnp.float32) / FULL_VOTE
+        return (self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32) / FULL_VOTE
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         votes = self._all_votes(tokens)
-        totals = votes.sum(axis=0, dtype=jnp.int32)
+        totals = votes.sum(axis=0, dtype=jnp.int32) + self._head_start()
         leader = jnp.argmax(totals)
         removable = removable_support(support(votes, leader), self.width, max_k)
         budget = jnp.asarray(k).astype(jnp.int32)
@@ -56,21 +88,18 @@ class WindowVotes(Network):
         # Past max_k, each further run holds at most what the best one does.
         further = (budget - covered).astype(jnp.float32) * removable[0].astype(jnp.float32)
         loss = further + budget.astype(jnp.float32) * (self.width * FULL_VOTE)
-        # Integers below 2^24 are exact in float32. Only larger ones pay for rounding.
-        size = jnp.abs(kept.astype(jnp.float32)) + loss
-        bound = kept.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)
-        return least_over_rivals(bound, leader) / FULL_VOTE
+        return least_left(kept, loss, leader)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         pieces, reader = self._cut(tokens)
         totals, _ = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, 0)
-        return pieces.sum_by_text(totals, np.int64) / FULL_VOTE
+        return self._totals(pieces, totals) / FULL_VOTE
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         pieces, reader = self._cut(tokens)
         budgets = min(max_k, self._buckets[-1] // self.width)
         piece_totals, removable = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
-        totals = pieces.sum_by_text(piece_totals, np.int64)
+        totals = self._totals(pieces, piece_totals)
         leader = totals.argmax(axis=1)
         # A piece of a long text that leans to another class measured the wrong support.
         misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
@@ -84,10 +113,7 @@ class WindowVotes(Network):
 
     def locality(self, n_tokens: int) -> Locality:
         rivals = 1 - np.eye(self.n_classes)
-        return Locality(VoteWindows(self), Limits(2 * self.width * rivals, 0 * rivals, blind_window=-1.0), n_tokens)
-
-    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
-        return np.zeros((len(tokens.lengths), max_k))
+        return Locality(VoteWindows(self), Limits(self.per_edit * rivals, 0 * rivals, blind_window=-1.0), n_tokens)
 
     @property
     def _buckets(self) -> list[int]:

@@ -1,6 +1,8 @@
-"""Train the n-gram table with soft votes, then round it to 8 bits."""
+"""Train votes while they are soft, against several budgets at once."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,53 +16,109 @@ from lipjax.text.alphabet import PAD
 from lipjax.text.batches import Batch, Duration, TextBatches
 from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
+from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.modules import ModuleVotes, shares
 from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
+from lipjax.text.votes.words import WORDS_PER_EDIT, WordVotes, word_scores
+from lipjax.text.words import SLOTS
 from lipjax.training.recipe import Recipe, warm_cosine
 
 _WINDOW = 5
-_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
-_LEARNING_RATE = 0.2
+_TABLE_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
+_MODULE_DURATION = Duration(batch_size=128, epochs=2, most_steps=2000)
+_TABLE_RATE, _MODULE_RATE = 0.2, 0.005
 _WEIGHT_DECAY = 0.003
 _TRAIN_K = 3.0
 # The loss asks for three budgets at once, as multiples of train_k.
 _BUDGETS = (0.0, 1.0, 8 / 3)
-_TEMPERATURE = 6.0
+# In edits.
+_TEMPERATURE = 0.6
 _MOST_SCORES = 2**22
+_ATTENTION_SIZE, _ATTENTION_ROWS = 8, 2**18
+
+Summed = Callable[[Any, Array], Array]
+"""From a module and pieces to the sum of each piece's soft votes."""
 
 
-class SoftVotes(nnx.Module):
-    def __init__(self, n_rows: int, n_classes: int, width: int) -> None:
-        self.width = width
-        self.table = nnx.Param(jnp.zeros((n_rows, n_classes), jnp.float32))
+class Table(nnx.Module):
+    def __init__(self, n_rows: int, n_classes: int) -> None:
+        self.scores = nnx.Param(jnp.zeros((n_rows, n_classes), jnp.float32))
 
-    def __call__(self, pieces: Array) -> Array:
-        """The sum of each piece's votes."""
-        n_windows = pieces.shape[1] - self.width + 1
-        taps = [pieces[:, tap : tap + n_windows] for tap in range(self.width)]
-        scores = look_up(self.table[...], jnp.stack(ngram_rows(taps, self.table.shape[0]))).sum(axis=0)
-        has_text = reduce(jnp.bitwise_or, taps) != PAD
-        return jnp.where(has_text[..., None], jax.nn.sigmoid(scores), 0).sum(axis=1)
-
-    def classifier(self) -> NgramVotes:
+    def rounded(self) -> np.ndarray:
         # Twice the sigmoid's slope: firmer votes certify more.
-        table = np.clip(np.rint(np.asarray(self.table[...]) * (FULL_VOTE / 2)), -127, 127)
-        return NgramVotes(table.astype(np.int8), self.width)
+        return np.clip(np.rint(np.asarray(self.scores[...]) * (FULL_VOTE / 2)), -127, 127).astype(np.int8)
+
+
+def _taps(pieces: Array, width: int) -> tuple[list[Array], Array]:
+    """Token j of every window, and which windows vote."""
+    taps = [pieces[:, tap : tap + pieces.shape[1] - width + 1] for tap in range(width)]
+    return taps, (reduce(jnp.bitwise_or, taps) != PAD)[..., None]
+
+
+def _by_ngrams(table: Table, pieces: Array, width: int) -> Array:
+    taps, votes = _taps(pieces, width)
+    scores = look_up(table.scores[...], jnp.stack(ngram_rows(taps, table.scores.shape[0]))).sum(axis=0)
+    return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
+
+
+def _by_words(table: Table, pieces: Array) -> Array:
+    scores, votes = word_scores(table.scores[...], pieces)
+    return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
+
+
+def _by_module(network: ModuleVotes, pieces: Array) -> Array:
+    taps, votes = _taps(pieces, network.width)
+    soft = shares(network.function, jnp.stack(taps, axis=-1).reshape(-1, network.width))
+    return jnp.where(votes, soft.reshape(*taps[0].shape, -1), 0).sum(axis=1)
+
+
+def _loss(module: Any, batch: Batch, summed: Summed, per_edit: int, train_k: float) -> Array:
+    leads = batch.sum_by_text(summed(module, batch.pieces)) / per_edit
+    is_target = jax.nn.one_hot(batch.targets, leads.shape[1], dtype=jnp.float32)
+    return jnp.stack(
+        [batch.cross_entropy((leads - share * train_k * is_target) / _TEMPERATURE) for share in _BUDGETS]
+    ).sum()
+
+
+def _optimizer(options: TrainOptions, usual_rate: float, batches: TextBatches) -> optax.GradientTransformation:
+    return optax.adamw(warm_cosine(options.learning_rate or usual_rate, batches.steps), weight_decay=_WEIGHT_DECAY)
+
+
+def _table_rows(corpus: Corpus, most: int) -> int:
+    """A power of two, and no more than the data can fill."""
+    return 1 << (min(most, max(8 * int(corpus.lengths.sum()), 1024)).bit_length() - 1)
 
 
 def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
-    width = options.window or _WINDOW
-    batches = TextBatches(corpus, width, options, _DURATION)
-    train_k = corpus.train_k(options, _TRAIN_K)
-    n_rows = min(_MOST_SCORES // min(corpus.n_classes, 4), 8 * _MOST_SCORES // corpus.n_classes)
-    n_rows = min(n_rows, max(8 * int(corpus.lengths.sum()), 1024))
+    width, n_classes = options.window or _WINDOW, corpus.n_classes
+    batches = TextBatches(corpus, width, options, _TABLE_DURATION)
+    table = Table(_table_rows(corpus, min(_MOST_SCORES // min(n_classes, 4), 8 * _MOST_SCORES // n_classes)), n_classes)
+    loss = partial(
+        _loss, summed=partial(_by_ngrams, width=width), per_edit=2 * width, train_k=corpus.train_k(options, _TRAIN_K)
+    )
+    return Recipe(
+        table, loss, _optimizer(options, _TABLE_RATE, batches), batches, lambda done: NgramVotes(done.rounded(), width)
+    )
 
-    def loss(module: SoftVotes, batch: Batch) -> Array:
-        logits = batch.sum_by_text(module(batch.pieces))
-        per_edit = 2 * width * jax.nn.one_hot(batch.targets, corpus.n_classes, dtype=jnp.float32)
-        terms = [batch.cross_entropy((logits - share * train_k * per_edit) / _TEMPERATURE) for share in _BUDGETS]
-        return jnp.stack(terms).sum()
 
-    rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
-    module = SoftVotes(1 << (n_rows.bit_length() - 1), corpus.n_classes, width)
-    return Recipe(module, loss, optax.adamw(rate, weight_decay=_WEIGHT_DECAY), batches, SoftVotes.classifier)
+def words_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+    batches = TextBatches(corpus, 1, options, _TABLE_DURATION._replace(epochs=5), whole=SLOTS)
+    loss = partial(_loss, summed=_by_words, per_edit=WORDS_PER_EDIT, train_k=corpus.train_k(options, _TRAIN_K / 2))
+    table = Table(corpus.n_tokens, corpus.n_classes)
+    return Recipe(
+        table, loss, _optimizer(options, _TABLE_RATE, batches), batches, lambda done: WordVotes(done.rounded())
+    )
+
+
+def module_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+    sizes = (corpus.n_classes, options.window or _WINDOW, options.seed)
+    if options.window_function:
+        network = ModuleVotes(options.window_function, corpus.n_tokens, *sizes)
+    else:
+        network = AttentionVotes.sized(
+            _table_rows(corpus, _ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes
+        )
+    batches = TextBatches(corpus, network.width, options, _MODULE_DURATION)
+    loss = partial(_loss, summed=_by_module, per_edit=network.per_edit, train_k=corpus.train_k(options, _TRAIN_K / 2))
+    return Recipe(network, loss, _optimizer(options, _MODULE_RATE, batches), batches, lambda done: done)

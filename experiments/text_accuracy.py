@@ -1,0 +1,158 @@
+"""Verified accuracy of the text models, beside a TF-IDF logistic regression. It needs scikit-learn.
+
+DATA holds ag_news, sst2 and imdb, each with train.parquet and test.parquet. Models are kept in OUT and used again.
+"""
+
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+from sklearn.cluster import KMeans
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import Normalizer
+
+import lipjax
+from experiments.common import figure, print_machine, print_table, read_texts, timed
+
+app = typer.Typer()
+Labelled = tuple[list[str], np.ndarray]
+DATA_SETS = ("ag_news", "sst2", "imdb")
+SHOWN = (0, 1, 2, 3, 8)
+HEADER = [f"k = {k}" if k else "clean" for k in SHOWN]
+PUBLISHED = {"ag_news": [74.8, 38.8, 13.93]}
+
+
+def logistic_regression(train: Labelled, texts: list[str]) -> np.ndarray:
+    regression = LogisticRegression(C=10, class_weight="balanced", max_iter=300)
+    return make_pipeline(TfidfVectorizer(sublinear_tf=True), regression).fit(*train).predict(texts)
+
+
+def verified(model: Any, test: Labelled, method: str = "lipschitz") -> np.ndarray:
+    """In %, from k = 0 to 8."""
+    result = lipjax.certify(model, test[0], method=method)
+    is_right = (result.prediction >= 0) & (np.array(model.classes)[result.prediction] == test[1])
+    return 100 * (is_right[:, None] & (result.radius[:, None] >= np.arange(9))).mean(axis=0)
+
+
+def measured(
+    data: Path, out: Path, name: str, method: str = "lipschitz", **options: Any
+) -> tuple[np.ndarray, list[str]]:
+    """A model's curve, and its cells: size, seconds of training and verified accuracy."""
+    folder = out / "-".join([name, *(f"{key}={Path(str(value)).name}" for key, value in options.items())])
+    if not folder.exists():
+        seconds, _ = timed(lambda: lipjax.train(data / name / "train.parquet", out=folder, progress=True, **options))
+        (folder / "seconds").write_text(f"{seconds:.0f}")
+    model = lipjax.load(folder)
+    curve, size = (
+        verified(model, read_texts(data / name / "test.parquet"), method),
+        sum(x.nbytes for x in jax.tree.leaves(model)),
+    )
+    return curve, [figure(size / 1e6), (folder / "seconds").read_text(), *(f"{curve[k]:.1f}" for k in SHOWN)]
+
+
+@app.command()
+def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Option()] = None) -> None:
+    """The default model, LipsLev and RS-Del on each data set, as a table and as OUT/accuracy.png."""
+    from matplotlib.figure import Figure
+
+    names, rows = only or DATA_SETS, []
+    sheet = Figure(figsize=(3.8 * len(names), 3.4), layout="constrained")
+    models = {
+        "votes": {},
+        "LipsLev": {"arch": "lipslev"},
+        "RS-Del, not a proof": {"method": "rs-del", "deletion": 0.7, "epochs": 5},
+    }
+    for name, axes in zip(names, sheet.subplots(1, len(names), sharey=True, squeeze=False).flat, strict=True):
+        for title, options in models.items():
+            curve, cells = measured(data, out, name, **options)
+            axes.plot(curve, "o:" if "method" in options else "o-", markersize=3, label=title)
+            rows.append([name, title, *cells])
+        texts, labels = read_texts(data / name / "test.parquet")
+        plain = 100 * np.mean(logistic_regression(read_texts(data / name / "train.parquet"), texts) == labels)
+        rows.append([name, "TF-IDF regression", "", "", f"{plain:.1f}", *[""] * (len(SHOWN) - 1)])
+        axes.axhline(plain, color="grey", linewidth=1, label="TF-IDF regression, clean")
+        axes.plot(PUBLISHED.get(name, []), "kx--", label="the paper's formula")
+        axes.set(title=name, xlabel="edits, k", ylim=(0, 100))
+    sheet.axes[0].set_ylabel("verified accuracy, %")
+    sheet.legend(*sheet.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    sheet.savefig(out / "accuracy.png", dpi=80)
+    print_machine()
+    print_table(["data", "model", "MB", "training, s", *HEADER], rows)
+
+
+@app.command()
+def voters(data: Path, out: Path, tokenizer: Path, size: Annotated[list[int] | None, typer.Option()] = None) -> None:
+    """Attention at several embedding sizes, and words through a tokenizer.json, on AG News."""
+    models = {f"attention, size {n}": {"arch": "attention", "embedding": n} for n in size or (2, 4, 8, 16)}
+    rows = [
+        [title, *measured(data, out, "ag_news", **how)[1]]
+        for title, how in (models | {"words": {"tokenizer": tokenizer}}).items()
+    ]
+    print_table(["model", "MB", "training, s", *HEADER], rows)
+
+
+@app.command()
+def lipslev(data: Path, out: Path, epochs: float = 2, only: Annotated[list[str] | None, typer.Option()] = None) -> None:
+    """The paper's ablations over the norm, the depth and the width, under the sound constants."""
+    changes: list[dict[str, Any]] = [
+        {},
+        {"p": 1},
+        {"p": np.inf},
+        {"depth": 2},
+        {"depth": 3},
+        {"channels": 32},
+        {"channels": 256},
+    ]
+    rows = [
+        [
+            name,
+            ", ".join(f"{k} {v}" for k, v in change.items()) or "default",
+            *measured(data, out, name, arch="lipslev", epochs=epochs, **change)[1],
+        ]
+        for name, change in product(only or DATA_SETS, changes)
+    ]
+    print_table(["data", "LipsLev", "MB", "training, s", *HEADER], rows)
+
+
+def awkward_sets(news: Labelled, seed: int) -> dict[str, tuple[Labelled, Labelled]]:
+    """Training and test rows, all from one training file. The 24 topics are clusters, and so model-labelled."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(news[1]))[:16_000]
+    texts, labels = np.array(news[0], object)[order], news[1][order]
+    steps = TfidfVectorizer(stop_words="english", min_df=5), TruncatedSVD(50, random_state=seed), Normalizer()
+    topics = make_pipeline(*steps, KMeans(24, random_state=seed)).fit_predict(texts[:8000])
+    rare = rng.permutation(np.r_[np.flatnonzero(labels == 2)[:3600], np.flatnonzero(labels == 3)[:400]])
+    short = np.array([text[:39].rpartition(" ")[0] for text in texts], object)
+    cases = {
+        "500 rows": (texts[:3500], labels[:3500], 500),
+        "classes split 9 to 1": (texts[rare], labels[rare], 2000),
+        "under 40 characters": (short[:13_000], labels[:13_000], 10_000),
+        "24 classes": (texts[:8000], topics, 5000),
+    }
+    return {name: ((x[:n].tolist(), y[:n]), (x[n:].tolist(), y[n:])) for name, (x, y, n) in cases.items()}
+
+
+@app.command()
+def awkward(data: Path, seed: int = 0) -> None:
+    """The default model's balanced accuracy on small, lopsided, short and many-class data."""
+    rows = []
+    for name, (train, (texts, labels)) in awkward_sets(read_texts(data / "ag_news/train.parquet"), seed).items():
+        result = lipjax.certify(lipjax.train(*train), texts)
+        answers = (
+            logistic_regression(train, texts),
+            result.prediction,
+            np.where(result.radius > 0, result.prediction, -1),
+        )
+        rows.append([name, *(f"{100 * balanced_accuracy_score(labels, answer):.1f}" for answer in answers)])
+    print_table(["balanced accuracy, %", "TF-IDF regression", "votes, clean", "votes, k = 1"], rows)
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,88 @@
+"""Votes from any Flax module. It is shown one window at a time, and lipjax applies the softmax."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.primitives import stored
+from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
+from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.network import WindowVotes
+
+WindowFunction = Callable[..., nnx.Module]
+"""Makes a module from `n_tokens`, `n_classes`, `width` and `rngs`. It maps [width] tokens to [classes] scores."""
+
+# Float programs of different shapes round differently, so every window runs in a block of this many.
+_BLOCK = 512
+
+
+def shares(module: Any, windows: Int[Array, "windows width"]) -> Float[Array, "windows classes"]:
+    with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
+        return jax.nn.softmax(jax.vmap(lambda window: module(window))(windows).astype(jnp.float32))
+
+
+def _arrays(module: nnx.Module) -> dict[str, Any]:
+    return {".".join(map(str, path)): variable for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Variable))}
+
+
+class ModuleVotes(WindowVotes):
+    def __init__(self, make: WindowFunction, n_tokens: int, n_classes: int, width: int, seed: int = 0) -> None:
+        require_range("the window", width, 1, MAX_WIDTH)
+        require_range("the number of classes", n_classes, 2, MAX_CLASSES)
+        self._width, self._n_classes = width, n_classes
+        self.function = make(n_tokens=n_tokens, n_classes=n_classes, width=width, rngs=nnx.Rngs(seed))
+        if nnx.to_flat_state(nnx.state(self.function, nnx.Any(nnx.RngState, nnx.BatchStat))):
+            raise LipjaxError("a window function must be deterministic; remove its dropout and batch statistics")
+        traced = jax.jit(shares).trace(self.function, jnp.zeros((_BLOCK, width), jnp.int32))
+        if traced.out_info.shape != (_BLOCK, n_classes) or "callback" in str(traced.jaxpr):
+            raise LipjaxError(f"a window function must give {n_classes} scores for {width} tokens, in JAX alone")
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    @property
+    def n_classes(self) -> int:
+        return self._n_classes
+
+    def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
+        @jax.custom_batching.sequential_vmap
+        def of_block(function: nnx.Module, windows: Array) -> Array:
+            # Kept apart from what surrounds it, so that XLA fuses it the same way in every program.
+            votes = jnp.rint(FULL_VOTE * jnp.nan_to_num(shares(function, stored(windows))))
+            return stored(votes.astype(jnp.int32))
+
+        windows = jnp.stack(taps, axis=-1).reshape(-1, self.width)
+        blocks = jnp.pad(windows, ((0, -len(windows) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, self.width)
+        votes = jax.lax.map(lambda block: of_block(self.function, block), blocks).reshape(-1, self.n_classes)
+        return jnp.moveaxis(votes[: len(windows)].reshape(*taps[0].shape, -1), -1, 1)
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {name: np.asarray(variable[...]) for name, variable in _arrays(self.function).items()}
+        return {"width": self.width, "classes": self.n_classes}, arrays
+
+    def filled(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        variables = _arrays(self.function)
+        if {n: (v.shape, v.dtype) for n, v in variables.items()} != {n: (a.shape, a.dtype) for n, a in arrays.items()}:
+            raise LipjaxError("the stored weights do not fit this window function")
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise LipjaxError("the weights hold NaN or infinity")
+        for name, variable in variables.items():
+            variable.set_value(jnp.asarray(arrays[name]))
+        return self
+
+    @classmethod
+    def from_stored(
+        cls,
+        settings: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray],
+        n_tokens: int,
+        window_function: Any = None,
+    ) -> Self:
+        return cls(window_function, n_tokens, settings["classes"], settings["width"]).filled(arrays)

@@ -1,0 +1,88 @@
+"""Votes of whole words, from their subword tokens. One edit removes and adds three words at most, in all."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.primitives import look_up
+from lipjax.runtime.schedule import map_rows
+from lipjax.text.alphabet import PAD, Tokens
+from lipjax.text.local import Locality
+from lipjax.text.network import MAX_CLASSES
+from lipjax.text.pieces import PieceReader, plan_pieces
+from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.network import Votes, least_left
+from lipjax.text.words import SLOTS
+
+WORDS_PER_EDIT = 3
+_PIECE = 16 * SLOTS
+
+
+def word_scores(table: Array, tokens: Int[Array, "*batch length"]) -> tuple[Array, Array]:
+    """The sum of each word's rows, and whether it has a token at all."""
+    slots = tokens.reshape(*tokens.shape[:-1], -1, SLOTS)
+    is_token = (slots != PAD)[..., None]
+    return jnp.where(is_token, look_up(table, slots), 0).sum(axis=-2), is_token.any(axis=-2)
+
+
+class WordVotes(Votes):
+    """A word's vote for a class is one half plus its tokens' scores, clipped to [0, 1]."""
+
+    def __init__(self, table: np.ndarray) -> None:
+        if table.dtype != np.int8 or table.ndim != 2:
+            raise LipjaxError("a vote table must be an int8 matrix")
+        require_range("the number of classes", table.shape[1], 2, MAX_CLASSES)
+        self.table = nnx.Variable(jnp.asarray(table, jnp.int32))
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def n_classes(self) -> int:
+        return self.table.shape[1]
+
+    @property
+    def per_edit(self) -> int:
+        return WORDS_PER_EDIT
+
+    def tally(self, tokens: Int[Array, "*batch length"]) -> Int[Array, "*batch classes"]:
+        filled = jnp.pad(tokens.astype(jnp.int32), [(0, 0)] * (tokens.ndim - 1) + [(0, -tokens.shape[-1] % SLOTS)])
+        scores, votes = word_scores(self.table[...], filled)
+        return jnp.where(votes, jnp.clip(scores + FULL_VOTE // 2, 0, FULL_VOTE), 0).sum(axis=-2)
+
+    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
+        return (self.tally(tokens) + self._head_start()).astype(jnp.float32) / FULL_VOTE
+
+    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
+        totals = self.tally(tokens) + self._head_start()
+        loss = jnp.asarray(k).astype(jnp.float32) * (self.per_edit * FULL_VOTE)
+        return least_left(totals.max() - totals, loss, jnp.argmax(totals))
+
+    def batch_logits(self, tokens: Tokens) -> np.ndarray:
+        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], 1, _PIECE)
+        rows = PieceReader(tokens, _PIECE).read(pieces, _PIECE)
+        return (
+            self._totals(pieces, map_rows(WordVotes.tally, self, rows, row_values=_PIECE * self.n_classes)) / FULL_VOTE
+        )
+
+    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        logits = self.batch_logits(tokens)
+        return logits, np.diff(np.sort(logits)[:, -2:]) - self.per_edit * np.arange(1, max_k + 1)
+
+    def locality(self, n_tokens: int) -> Locality:
+        raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        return {}, {"table": np.asarray(self.table[...], np.int8)}
+
+    @classmethod
+    def from_stored(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int) -> Self:
+        if len(arrays["table"]) != n_tokens:
+            raise LipjaxError("the tokeniser does not fit the weights")
+        return cls(arrays["table"])
