@@ -18,7 +18,8 @@ from lipjax.runtime.interpreter import Program
 from lipjax.runtime.schedule import CPU
 
 # In units of the time that tracing took. Compiling takes about ten, which only a spare core can hide.
-PATIENCE = 1.5 if CPU.threads > 1 else 10
+_HAS_SPARE_CORE = CPU.threads > 1
+PATIENCE = 1.5 if _HAS_SPARE_CORE else 8
 _MOST_SHAPES = 16
 _compiler = ThreadPoolExecutor(1, thread_name_prefix="lipjax-compiler")
 
@@ -40,7 +41,7 @@ class _Specialised:
 
     def __call__(self, arguments: tuple[Any, ...], leaves: list[np.ndarray]) -> Any:
         self._last_used = start = time.perf_counter()
-        if (compiled := self._compiled) and compiled.done():
+        if (compiled := self._compiled) and (compiled.done() or not _HAS_SPARE_CORE):
             if program := compiled.result():
                 return jax.tree.map(np.asarray, program(*arguments))
             self._compiled = None

@@ -65,7 +65,9 @@ class TextBatches:
         self._whole = whole
         self._corpus, self._width = corpus, width
         self._seed, self._deletion = options.seed, options.deletion or 0.0
-        self._batch_size = min(options.batch_size or usual.batch_size, len(corpus.targets))
+        self._batch_size = min(
+            options.batch_size or min(usual.batch_size, len(corpus.targets) // 8 + 64), len(corpus.targets)
+        )
         usual_lengths = np.minimum(np.ceil(corpus.lengths * (1 - self._deletion)).astype(int), LONGEST_STRETCH)
         sizes = count_pieces(usual_lengths, width, PIECE_WINDOWS)
         # A whole number of pieces for each of up to 8 devices.

@@ -28,7 +28,8 @@ _WINDOW = 5
 _TABLE_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
 _MODULE_DURATION = Duration(batch_size=128, epochs=2, most_steps=2000)
 _TABLE_RATE, _MODULE_RATE = 0.2, 0.005
-_WEIGHT_DECAY = 0.003
+_WEIGHT_DECAY, _PENALTY = 0.003, 0.05
+_FEW_CLASSES = 4
 _TRAIN_K = 3.0
 # The loss asks for three budgets at once, as multiples of train_k.
 _BUDGETS = (0.0, 1.0, 8 / 3)
@@ -73,41 +74,57 @@ def _by_module(network: ModuleVotes, pieces: Array) -> Array:
     return jnp.where(votes, soft.reshape(*taps[0].shape, -1), 0).sum(axis=1)
 
 
-def _loss(module: Any, batch: Batch, summed: Summed, per_edit: int, train_k: float) -> Array:
-    leads = batch.sum_by_text(summed(module, batch.pieces)) / per_edit
+def _loss(module: Any, batch: Batch, summed: Summed, unit: float, train_k: float) -> Array:
+    leads = batch.sum_by_text(summed(module, batch.pieces)) / unit
     is_target = jax.nn.one_hot(batch.targets, leads.shape[1], dtype=jnp.float32)
-    return jnp.stack(
-        [batch.cross_entropy((leads - share * train_k * is_target) / _TEMPERATURE) for share in _BUDGETS]
-    ).sum()
+    terms = [batch.cross_entropy((leads - share * train_k * is_target) / _TEMPERATURE) for share in _BUDGETS]
+    return jnp.stack(terms).sum()
 
 
-def _optimizer(options: TrainOptions, usual_rate: float, batches: TextBatches) -> optax.GradientTransformation:
-    return optax.adamw(warm_cosine(options.learning_rate or usual_rate, batches.steps), weight_decay=_WEIGHT_DECAY)
+def _objective(
+    corpus: Corpus, options: TrainOptions, summed: Summed, per_edit: int, usual_k: float
+) -> Callable[..., Array]:
+    """Among many classes a few words decide, so leads are small and the loss must ask for less."""
+    scale = min(_FEW_CLASSES / corpus.n_classes, 1)
+    train_k = corpus.train_k(options, usual_k * scale)
+    return partial(_loss, summed=summed, unit=per_edit * scale, train_k=train_k / scale)
+
+
+def _table_optimizer(corpus: Corpus, options: TrainOptions, steps: int) -> optax.GradientTransformation:
+    """The penalty keeps a small class from being learned by heart, which would give its new texts to the others."""
+    counts = np.bincount(corpus.targets)
+    penalty = _PENALTY * min(counts.max() / counts.min(), 10) / counts.sum()
+    rate = options.learning_rate or _TABLE_RATE * max(min(_FEW_CLASSES / corpus.n_classes, 1), 0.25)
+    return optax.chain(
+        optax.add_decayed_weights(penalty), optax.adamw(warm_cosine(rate, steps), weight_decay=_WEIGHT_DECAY)
+    )
 
 
 def _table_rows(corpus: Corpus, most: int) -> int:
     """A power of two, and no more than the data can fill."""
-    return 1 << (min(most, max(8 * int(corpus.lengths.sum()), 1024)).bit_length() - 1)
+    return 1 << (min(most, max(2 * int(corpus.lengths.sum()), 1024)).bit_length() - 1)
 
 
 def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     width, n_classes = options.window or _WINDOW, corpus.n_classes
     batches = TextBatches(corpus, width, options, _TABLE_DURATION)
-    table = Table(_table_rows(corpus, min(_MOST_SCORES // min(n_classes, 4), 8 * _MOST_SCORES // n_classes)), n_classes)
-    loss = partial(
-        _loss, summed=partial(_by_ngrams, width=width), per_edit=2 * width, train_k=corpus.train_k(options, _TRAIN_K)
-    )
+    table = Table(_table_rows(corpus, min(_MOST_SCORES // min(n_classes, 4), 2 * _MOST_SCORES // n_classes)), n_classes)
+    loss = _objective(corpus, options, partial(_by_ngrams, width=width), 2 * width, _TRAIN_K)
     return Recipe(
-        table, loss, _optimizer(options, _TABLE_RATE, batches), batches, lambda done: NgramVotes(done.rounded(), width)
+        table,
+        loss,
+        _table_optimizer(corpus, options, batches.steps),
+        batches,
+        lambda done: NgramVotes(done.rounded(), width),
     )
 
 
 def words_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     batches = TextBatches(corpus, 1, options, _TABLE_DURATION._replace(epochs=5), whole=SLOTS)
-    loss = partial(_loss, summed=_by_words, per_edit=WORDS_PER_EDIT, train_k=corpus.train_k(options, _TRAIN_K / 2))
+    loss = _objective(corpus, options, _by_words, WORDS_PER_EDIT, _TRAIN_K / 2)
     table = Table(corpus.n_tokens, corpus.n_classes)
     return Recipe(
-        table, loss, _optimizer(options, _TABLE_RATE, batches), batches, lambda done: WordVotes(done.rounded())
+        table, loss, _table_optimizer(corpus, options, batches.steps), batches, lambda done: WordVotes(done.rounded())
     )
 
 
@@ -120,5 +137,6 @@ def module_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
             _table_rows(corpus, _ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes
         )
     batches = TextBatches(corpus, network.width, options, _MODULE_DURATION)
-    loss = partial(_loss, summed=_by_module, per_edit=network.per_edit, train_k=corpus.train_k(options, _TRAIN_K / 2))
-    return Recipe(network, loss, _optimizer(options, _MODULE_RATE, batches), batches, lambda done: done)
+    loss = _objective(corpus, options, _by_module, network.per_edit, _TRAIN_K / 2)
+    optimizer = optax.adam(warm_cosine(options.learning_rate or _MODULE_RATE, batches.steps))
+    return Recipe(network, loss, optimizer, batches, lambda done: done)
