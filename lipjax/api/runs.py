@@ -22,6 +22,14 @@ Report = Callable[[Rows, pa.Table], None]
 """Hears of each batch that this process has finished."""
 
 
+def _is_bad_input(error: BaseException) -> bool:
+    """A file that the system failed to read may be sound, and readable the next time."""
+    cause: BaseException | None = error
+    while cause and not getattr(cause, "errno", None):
+        cause = cause.__cause__
+    return isinstance(error, LipjaxError) and cause is None
+
+
 @contextmanager
 def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share: Share) -> Iterator[Journal]:
     job = {
@@ -47,7 +55,7 @@ def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share:
         raise
     except BaseException as error:
         # Bad input has to change, after which nothing could be resumed. Other processes still read their marks.
-        discard = share.processes == 1 and (isinstance(error, LipjaxError) or journal.is_empty)
+        discard = share.processes == 1 and (_is_bad_input(error) or journal.is_empty)
         if isinstance(error, OSError) and not discard:
             cause = error.strerror or error
             raise OSError(f"{out} is not written: {cause}. Finished rows are kept; run again with --resume") from error

@@ -1,14 +1,14 @@
 """Turn what a caller names or passes as data into a source of rows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lipjax.data.clip_folders import Listing, Selection, is_audio, list_clips
 from lipjax.data.clips import as_clip
 from lipjax.data.columns import Columns, Record
-from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables
+from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables, expanded
 from lipjax.data.tables import Note, in_batches
 from lipjax.errors import LipjaxError
 
@@ -41,8 +41,11 @@ def open_named(
         return Tables(names, columns, note)
     if columns.keep:
         raise LipjaxError("a folder of clips has no columns to keep")
+    names = [str(path) for name in names for path in expanded(name)]
     listings = [list_clips(Path(name), selection, note) for name in names]
     if len(listings) > 1:
+        if columns.label and len({listing.labels is None for listing in listings}) > 1:
+            raise LipjaxError("only some of the clips have labels; give them class folders, or give --no-labels")
         # With several folders, a name must say which one it is in.
         clips = [
             clip._replace(name=str(Path(name, clip.name))) if Path(name).is_dir() else clip
@@ -58,6 +61,8 @@ def open_named(
 
 
 def open_source(data: Any, is_speech: bool, columns: Columns, usual_split: str = "test") -> Source:
+    if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names"):
+        raise LipjaxError(f"data must be a path or one column, not a {type(data).__name__}")
     named: Any = [data] if isinstance(data, str | os.PathLike) else data
     if named is not data or (isinstance(data, Sequence) and data and all(isinstance(x, os.PathLike) for x in data)):
         return open_named(list(map(os.fspath, named)), is_speech, columns, Selection(), usual_split=usual_split)

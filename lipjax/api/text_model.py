@@ -17,6 +17,7 @@ from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.lipslev.network import LipsLev
 from lipjax.text.network import Network
 from lipjax.text.votes.modules import ModuleVotes
+from lipjax.text.votes.words import WordVotes
 from lipjax.text.words import Words
 
 
@@ -31,6 +32,8 @@ class TextModel(Model):
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(network.n_classes, classes, provenance)
+        if isinstance(network, WordVotes) != isinstance(alphabet, Words):
+            raise LipjaxError("votes of words need a tokeniser, and every other network an alphabet")
         self.network = network
         self.alphabet = alphabet
 

@@ -69,6 +69,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     # Unwinding removes half-written files and stops any other verifier that is running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = run(sys.argv[1:])
     with suppress(BrokenPipeError):
         sys.stdout.flush()

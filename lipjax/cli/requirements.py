@@ -25,7 +25,7 @@ class Requirement(NamedTuple):
             parsed = cls(
                 typed,
                 float(budget),
-                float(share.rstrip("%")) / (100 if "%" in share else 1),
+                float(share.replace("%", "e-2").replace(" ", "")),
                 label[0] if label else None,
             )
             if not (parsed.budget >= 0 and 0 <= parsed.share <= 1):

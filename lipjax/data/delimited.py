@@ -1,7 +1,6 @@
 """Read CSV and TSV. The header is found by the text column's name, so no row is ever guessed at."""
 
 import csv
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from itertools import chain, islice
@@ -61,8 +60,15 @@ def _find_first_row(lines: list[str]) -> tuple[int, str]:
 
 
 def _parses(lines: Iterator[str], dialect: dict[str, Any]) -> bool:
+    """Whether a TSV file can be read with quoting."""
+    reader, line = csv.reader(lines, **dialect), 0
     try:
-        deque(csv.reader(lines, **dialect), maxlen=0)
+        for cells in reader:
+            if reader.line_num > line + 1 and len(cells) > 1:
+                tabs = {part.count("\t") for part in "\t".join(cells).splitlines()}
+                if tabs == {len(cells) - 1}:
+                    raise LipjaxError("a quotation mark may or may not join several rows; save it as CSV or JSON Lines")
+            line = reader.line_num
     except csv.Error:
         return False
     return True
@@ -78,7 +84,8 @@ def read_delimited(
     if any(line.strip(_SEPARATORS + " \r\n") for line in start[:skipped]):
         note(f"the header is line {skipped + 1}; what lies above it is taken for a title")
     # Only a header that has a space after its separator shows that such spaces are layout.
-    is_spaced = columns.has_header and f"{separator} " in start[skipped]
+    names = next(csv.reader([start[skipped]], delimiter=separator), [])
+    is_spaced = columns.has_header and len(names) > 1 and all(name.startswith(" ") for name in names[1:] if name)
     dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": is_spaced}
     if separator == "\t":
         # Spreadsheets quote TSV cells. Most other programs leave quotation marks as part of the text.

@@ -1,5 +1,6 @@
 """Write result tables batch by batch, and read them back. A file appears only once it is whole."""
 
+import base64
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 from lipjax.data.atomic import replacing, require_distinct
 from lipjax.data.columns import EVERY_COLUMN, Columns
+from lipjax.data.rows import Rows
 from lipjax.data.sources import Tables
 from lipjax.data.tables import FORMATS
 from lipjax.errors import LipjaxError
@@ -56,15 +58,33 @@ class _DelimitedWriter:
         self._writer.close()
 
 
+def _as_string(value: object) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
 class _JsonLinesWriter:
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._encode = file, json.JSONEncoder(ensure_ascii=False, default=str).encode
+        self._file, self._encode = file, json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
 
     def write_table(self, table: pa.Table) -> None:
-        self._file.write("".join(self._encode(row) + "\n" for row in table.to_pylist()).encode())
+        import pyarrow.compute as pc
+
+        # JSON has no NaN.
+        columns = [pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in table.columns]
+        self._file.write(
+            "".join(self._encode(row) + "\n" for row in pa.table(columns, table.schema.names).to_pylist()).encode()
+        )
 
     def close(self) -> None:
         self._file.flush()
+
+
+def _cast_exactly(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    cast = table.cast(schema)
+    for name in schema.names:
+        if table[name].null_count < len(table) and not cast[name].cast(table[name].type).equals(table[name]):
+            raise pa.ArrowInvalid(f"{name} was {cast[name].type} and is now {table[name].type}")
+    return cast
 
 
 def require_result_path(path: Path, *inputs: Path) -> None:
@@ -94,13 +114,16 @@ def writing_results(path: Path, draft: Path | None = None) -> Iterator[Callable[
 
         def write(table: pa.Table, schema: pa.Schema) -> None:
             nonlocal writer
-            if table.schema.names != schema.names:
-                raise LipjaxError("only some of the input files have labels; add them, or give --no-labels")
+            if differing := set(table.schema.names) ^ set(schema.names):
+                name = "label" if "label" in differing else min(differing)
+                raise LipjaxError(f"only a part of the input has the column {name!r}; add it, or leave it out")
             try:
                 if writer is None:
                     writer = _open_writer(file, path.suffix.lower(), schema)
                     cleanup.callback(writer.close)
-                writer.write_table(table if table.schema == schema else table.cast(schema))
+                writer.write_table(
+                    table if table.schema == schema else _cast_exactly(table.select(schema.names), schema)
+                )
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
                 raise LipjaxError(
                     f"{path}: a kept column changes its type, or does not suit this format ({error})"
@@ -134,7 +157,18 @@ def _typed(name: str, column: Any, is_delimited: bool) -> Any:
     if is_delimited:
         column = pc.utf8_trim_whitespace(column)
         column = pc.if_else(pc.equal(column, ""), None, column)
+        # A spreadsheet or pandas may have saved it again, with decimal commas or with 2.0 for 2.
+        column = column if kind == pa.bool_() else pc.replace_substring(column, ",", ".").cast(pa.float64())
     return column.cast(kind)
+
+
+def _own_columns(rows: Rows, is_delimited: bool) -> pa.Table:
+    """Kept columns come before `prediction`, and may have any name."""
+    kept = {} if rows.kept is None else dict(zip(rows.kept.schema.names, rows.kept.columns, strict=True))
+    named = [(name.strip().lower().replace(" ", "_"), column) for name, column in kept.items()]
+    first = max((index for index, (name, _) in enumerate(named) if name == "prediction"), default=0)
+    columns = {name: column for name, column in named[first:] if name in _OWN} | {"input": rows.items}
+    return pa.table({name: _typed(name, column, is_delimited) for name, column in columns.items()})
 
 
 def read_results(path: Path) -> Iterator[pa.Table]:
@@ -149,13 +183,10 @@ def read_results(path: Path) -> Iterator[pa.Table]:
             first_error = first_error or error
             continue
         for rows in chain([first], batches):
-            columns = {"input": rows.items}
-            if rows.kept is not None:
-                columns |= {key.strip().lower(): rows.kept[key] for key in rows.kept.schema.names}
             try:
-                own = {key: _typed(key, column, source.spells_labels) for key, column in columns.items() if key in _OWN}
+                own = _own_columns(rows, source.spells_labels)
             except pa.ArrowException as error:
                 raise LipjaxError(f"{path}: a column was changed after lipjax wrote it ({error})") from error
-            yield pa.table(own)
+            yield own
         return
     raise LipjaxError(f"{str(first_error).partition('; name the right')[0]}; give a result file of lipjax")

@@ -55,7 +55,7 @@ class Source(abc.ABC):
         yield from (rows for number, rows in enumerate(whole) if by_part or share.has(number))
 
 
-def _expanded(name: str) -> list[Path]:
+def expanded(name: str) -> list[Path]:
     """Not every shell expands a pattern, and a long list may not fit on a command line."""
     matches = [] if Path(name).exists() else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
     return list(map(Path, matches or [name]))
@@ -66,7 +66,7 @@ class Tables(Source):
         self.paths, self._tables = [], []
         self._piped: list[tuple[Any, str]] = []
         for name in names:
-            for path in _expanded(name):
+            for path in expanded(name):
                 if name == STANDARD_INPUT or path.is_fifo():
                     self._tables.append(
                         Table(self._spool(path), columns, note, "standard input" if name == STANDARD_INPUT else name)

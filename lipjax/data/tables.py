@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -63,8 +65,12 @@ def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
     characters = 0
 
     def batch() -> Rows:
-        table = pa.Table.from_pylist(kept) if kept and kept[0] else None
-        return Rows(text_column(texts), Labels.of(labels) if labels else None, table)
+        names = dict.fromkeys(chain.from_iterable(kept))
+        table = pa.table({name: [cells.get(name) for cells in kept] for name in names}) if names else None
+        try:
+            return Rows(text_column(texts), Labels.of(labels) if labels else None, table)
+        except UnicodeEncodeError as error:
+            raise LipjaxError("a text holds half of a surrogate pair, which no table can store") from error
 
     for place, text, label, cells in records:
         if len(texts) == BATCH_ROWS or characters >= BATCH_CHARACTERS:
@@ -149,7 +155,7 @@ class Table:
         # A table that is piped in, or saved as .txt, must not be taken for one text a line.
         with self._open_text(None) as file:
             start = [line for line in (file.readline(2**20) for _ in range(MOST_TITLE_LINES + 1)) if line.strip()]
-        if start and start[0].lstrip().startswith('{"'):
+        if start and re.match(r'\s*\{\s*"', start[0]):
             return "jsonl"
         return "csv" if any(is_header(line, self._columns) for line in start[:1]) else "lines"
 

@@ -24,6 +24,7 @@ from lipjax.cli import options
 from lipjax.cli.main import run
 from lipjax.data import journal, tables
 from lipjax.data.columns import Columns
+from lipjax.data.results import read_results
 from lipjax.data.rows import Share
 from lipjax.data.sources import Tables
 from lipjax.runtime import cluster
@@ -222,3 +223,19 @@ def test_a_profile_has_the_stages_by_name():
     names = {event.get("name") for event in json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]}
     assert names >= {"read", "compute", "tokenise", "kernel", "journal", "write"}
     assert list(Path("trace").rglob("*.xplane.pb"))
+
+
+def test_kept_columns_are_never_changed_or_taken_for_results(capsys):
+    Path("a.jsonl").write_text('{"text": "a", "id": 1}\n{"text": "b", "id": 2, "verdict": "spam"}\n')
+    Path("b.csv").write_text("verdict,text,id\nx,c,007\n")
+    assert run(["certify", "news", "a.jsonl", "--keep", "*", "--out", "out.csv"]) == 0
+    assert csv.read_csv("out.csv")["verdict"].to_pylist() == ["", "spam"]
+    assert "verdict" not in next(read_results(Path("out.csv"))).schema.names
+    assert run(["certify", "news", "a.jsonl", "b.csv", "--keep", "*", "--out", "out.csv"]) == 1
+    assert "id was int64 and is now string" in capsys.readouterr().err
+
+
+def test_a_failed_read_keeps_what_is_done(monkeypatch):
+    failing_after(monkeypatch, tables, "_arrow_texts", 9, OSError(errno.EIO, "Input/output error"))
+    assert run(CERTIFY) == 1
+    assert len(list(Path().glob("*.unfinished/*.arrow"))) == 9

@@ -184,3 +184,28 @@ def test_tfds_clips_are_heard_at_their_own_rate(prepare, request):
     prepare("words", features, {"test": rows})
     (table,) = lipjax.stream(lipjax.load(request.config.rootpath / "tests/stored/spectrogram"), "tfds:words", "predict")
     assert table["prediction"].to_pylist() == table["label"].to_pylist() == list(sounds.PITCHES)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.csv", 'text,"city, state"\n  hello,x\n', ["  hello"]),
+        ("a.txt", '{ "text": "a" }\n', ["a"]),
+        ("a.tsv", 'text\tlabel\n"He said\tx\nsecond\ty\na nail of 5"\tz\n', "may or may not join"),
+    ],
+)
+def test_what_is_easily_misread(name, content, expected):
+    Path(name).write_text(content)
+    if isinstance(expected, list):
+        assert read(name)[0] == expected
+    else:
+        with pytest.raises(LipjaxError, match=expected):
+            read(name)
+
+
+def test_a_formula_without_a_value_is_no_empty_row():
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["A2"] = "text", "=) nice"
+    book.save("a.xlsx")
+    with pytest.raises(LipjaxError, match=r"row 2 .* formula"):
+        read("a.xlsx")

@@ -63,7 +63,7 @@ def write(name, **columns):
 
 def hostile_report(name):
     shared = {"margin": 1.0, "method": "exact", "max_k": 2, "radius": 0, "correct": True, "witness_distance": 1}
-    write(name, text="abc", witness=HOSTILE, prediction=HOSTILE[0], label=HOSTILE[0], **shared)
+    write(name, text="abc", prediction=HOSTILE[0], witness=HOSTILE, label=HOSTILE[0], **shared)
     assert run(["report", name]) == 0
     return Path("report.html").read_text("utf-8")
 

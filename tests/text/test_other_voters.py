@@ -112,6 +112,23 @@ def test_a_users_module_is_stored_as_weights_alone(tmp_path):
             lipjax.train(TEXTS, LABELS, window_function=code)
 
 
+class Drawing(Convolution):
+    def __call__(self, tokens):
+        return super().__call__(tokens) + np.random.default_rng().normal(size=3)
+
+
+class Unsaved(Convolution):
+    def __init__(self, rngs, **sizes):
+        super().__init__(**sizes, rngs=rngs)
+        self.fixed = rngs.normal((3,))
+
+
+@pytest.mark.parametrize(("code", "message"), [(Drawing, "deterministic"), (Unsaved, "every array")])
+def test_a_module_that_could_answer_in_two_ways_is_refused(code, message):
+    with pytest.raises(lipjax.LipjaxError, match=message):
+        ModuleVotes(code, 5, 3, 2)
+
+
 def test_attention_and_words_learn_and_are_attacked(tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps(zoo.TOPIC_TOKENISER))
     for how in ({"arch": "attention"}, {"tokenizer": tmp_path / "tokenizer.json"}):

@@ -1,5 +1,6 @@
 """Votes from any Flax module. It is shown one window at a time, and lipjax applies the softmax."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -31,17 +32,36 @@ def _arrays(module: nnx.Module) -> dict[str, Any]:
     return {".".join(map(str, path)): variable for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Variable))}
 
 
+def _require_usable(function: nnx.Module, n_classes: int, width: int) -> None:
+    """Refuse what could make two runs disagree on a window, or a loaded model differ from the saved one."""
+    random = LipjaxError("a window function must be deterministic, with no dropout, batch statistics or random numbers")
+    if nnx.to_flat_state(nnx.state(function, nnx.Any(nnx.RngState, nnx.BatchStat))):
+        raise random
+    leaves = jax.tree.leaves(function)
+    if len(leaves) != len(_arrays(function)) or any(leaf.dtype not in (jnp.float32, jnp.int32) for leaf in leaves):
+        raise LipjaxError(
+            "a window function must keep every array in an nnx.Param or nnx.Variable, as float32 or int32"
+        )
+    # Each new function is traced afresh, so a constant that Python draws at random shows as a difference.
+    first, second = (
+        jax.jit(lambda *x: shares(*x)).trace(function, jnp.zeros((_BLOCK, width), jnp.int32)) for _ in range(2)
+    )
+    if first.out_info.shape != (_BLOCK, n_classes):
+        raise LipjaxError(f"a window function must give {n_classes} scores for {width} tokens")
+    if (
+        re.search("callback|random_|rng_|threefry", str(first.jaxpr))
+        or first.lower().as_text() != second.lower().as_text()
+    ):
+        raise random
+
+
 class ModuleVotes(WindowVotes):
     def __init__(self, make: WindowFunction, n_tokens: int, n_classes: int, width: int, seed: int = 0) -> None:
         require_range("the window", width, 1, MAX_WIDTH)
         require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self._n_classes = width, n_classes
+        self._width, self._n_classes, self._seed = width, n_classes, seed
         self.function = make(n_tokens=n_tokens, n_classes=n_classes, width=width, rngs=nnx.Rngs(seed))
-        if nnx.to_flat_state(nnx.state(self.function, nnx.Any(nnx.RngState, nnx.BatchStat))):
-            raise LipjaxError("a window function must be deterministic; remove its dropout and batch statistics")
-        traced = jax.jit(shares).trace(self.function, jnp.zeros((_BLOCK, width), jnp.int32))
-        if traced.out_info.shape != (_BLOCK, n_classes) or "callback" in str(traced.jaxpr):
-            raise LipjaxError(f"a window function must give {n_classes} scores for {width} tokens, in JAX alone")
+        _require_usable(self.function, n_classes, width)
 
     @property
     def width(self) -> int:
@@ -65,7 +85,7 @@ class ModuleVotes(WindowVotes):
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {name: np.asarray(variable[...]) for name, variable in _arrays(self.function).items()}
-        return {"width": self.width, "classes": self.n_classes}, arrays
+        return {"width": self.width, "classes": self.n_classes, "seed": self._seed}, arrays
 
     def filled(self, arrays: Mapping[str, np.ndarray]) -> Self:
         variables = _arrays(self.function)
@@ -85,4 +105,4 @@ class ModuleVotes(WindowVotes):
         n_tokens: int,
         window_function: Any = None,
     ) -> Self:
-        return cls(window_function, n_tokens, settings["classes"], settings["width"]).filled(arrays)
+        return cls(window_function, n_tokens, settings["classes"], settings["width"], settings["seed"]).filled(arrays)
