@@ -132,7 +132,7 @@ def main(test_file: Path, reference: Path | None = None) -> None:
     rows = []
     for name, call, count, flops, traffic, peer in text_kernels(
         read_texts(test_file)[0] * 4 * scale, reference
-    ) + speech_kernels(256 * scale):
+    ) + speech_kernels(1024 * scale):
         seconds = side_by_side({"ours": call} | dict([peer] if peer else []), repeats=3)
         least, limit = max((flops / most_flops, "arithmetic"), (traffic / most_bytes, "memory"))
         beside = (

@@ -8,14 +8,23 @@ from jaxtyping import Array
 
 from lipjax.audio.network import AudioNetwork
 from lipjax.data.clips import Heard
-from lipjax.runtime.schedule import map_rows
+from lipjax.runtime.schedule import map_rows, map_threads
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.properties import round_to_float32
+
+# More than the attack takes at once, which calls this from the threads themselves.
+_CLIPS_FOR_A_THREAD = 512
 
 
 def batch_logits(network: AudioNetwork, clips: np.ndarray) -> np.ndarray:
     """The forward pass that defines the classifier."""
-    return map_rows(_logits, network, network.normalised(clips), row_values=network.length).astype(float)
+
+    def of_slice(part: np.ndarray) -> np.ndarray:
+        return map_rows(_logits, network, network.normalised(part), row_values=network.length)
+
+    return np.concatenate(
+        map_threads(of_slice, np.split(clips, range(_CLIPS_FOR_A_THREAD, len(clips), _CLIPS_FOR_A_THREAD)))
+    ).astype(float)
 
 
 def _logits(network: AudioNetwork, clips: Array) -> Array:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -136,11 +137,11 @@ class Decision:
         own = np.array([claims.matrix(row) @ claims.logits[row] + claims.offset(row) for row in rows])
         return np.argsort(own / (own - np.maximum(self.least[rows], -1e30) + 1e-30), axis=1)
 
-    def attack(self) -> "Decision":
+    def attack(self, rounds: Sequence[tuple[int, bool]] = _ATTACK_ROUNDS) -> "Decision":
         with jax.profiler.TraceAnnotation("attack"):
-            for rank, with_padding in _ATTACK_ROUNDS:
+            for rank, with_padding in rounds:
                 rows = self._open[(~(self.least[self._open] > 0)).sum(axis=1) > rank]
-                map_threads(lambda part, how=(rank, with_padding): self._attack(part, *how), list(self._in_lanes(rows)))  # type: ignore[misc]
+                map_threads(partial(self._attack, rank=rank, with_padding=with_padding), list(self._in_lanes(rows)))
         return self
 
     def _search(self, row: int, seconds: float) -> None:

@@ -29,7 +29,7 @@ _TABLE_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
 _MODULE_DURATION = Duration(batch_size=128, epochs=2, most_steps=2000)
 _TABLE_RATE, _MODULE_RATE = 0.2, 0.005
 _WEIGHT_DECAY, _PENALTY = 0.003, 0.05
-_FEW_CLASSES = 4
+_FEW_CLASSES, _SMALL_CLASS = 4, 2000
 _TRAIN_K = 3.0
 # The loss asks for three budgets at once, as multiples of train_k.
 _BUDGETS = (0.0, 1.0, 8 / 3)
@@ -95,9 +95,8 @@ def _table_optimizer(corpus: Corpus, options: TrainOptions, steps: int) -> optax
     counts = np.bincount(corpus.targets)
     penalty = _PENALTY * min(counts.max() / counts.min(), 10) / counts.sum()
     rate = options.learning_rate or _TABLE_RATE * max(min(_FEW_CLASSES / corpus.n_classes, 1), 0.25)
-    return optax.chain(
-        optax.add_decayed_weights(penalty), optax.adamw(warm_cosine(rate, steps), weight_decay=_WEIGHT_DECAY)
-    )
+    adam = optax.adamw(warm_cosine(rate, steps), weight_decay=_WEIGHT_DECAY)
+    return optax.chain(optax.add_decayed_weights(penalty), adam) if counts.min() < _SMALL_CLASS else adam
 
 
 def _table_rows(corpus: Corpus, most: int) -> int:
