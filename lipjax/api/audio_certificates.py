@@ -10,6 +10,7 @@ from lipjax.audio.claims import Claims
 from lipjax.audio.decide import Decision, largest_epsilon
 from lipjax.audio.options import MAX_EPSILON
 from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.tiered import single_threaded_products
 
 AUDIO_METHODS = ("branch-and-bound", "crown")
 
@@ -81,13 +82,15 @@ def certify_clips(
     listed, parts, witnesses = as_clips(clips), [], []
     for start in range(0, max(len(listed), 1), CLIPS_AT_ONCE):
         claims = threat.claims(model, listed[start : start + CLIPS_AT_ONCE])
-        decision = Decision(claims).bound().attack()
-        if method == "branch-and-bound":
-            decision.search(timeout)
+        with single_threaded_products():
+            decision = Decision(claims).bound().attack()
+            if method == "branch-and-bound":
+                decision.search(timeout)
+            by_bounds = largest_epsilon(claims) if find_epsilon else 0
         found = [_trimmed(claims, row, witness) for row, witness in enumerate(decision.witnesses)]
         is_falsified = np.array([witness is not None for witness in found], bool)
         verdict = np.select([is_falsified, decision.certified], ["falsified", "certified"], "unknown")
-        largest = np.maximum(largest_epsilon(claims) if find_epsilon else 0, epsilon * (verdict == "certified"))
+        largest = np.maximum(by_bounds, epsilon * (verdict == "certified"))
         parts.append((claims.logits, verdict, claims.heard.cut, largest))
         witnesses += found
     logits, verdict, cut, largest = map(np.concatenate, zip(*parts, strict=True))

@@ -51,7 +51,7 @@ def _cheap_bounds(
     return least_values(body, enclose(body, region), matrix, offset), region
 
 
-@tiered
+@jax.jit  # One call runs longer without compiling than compiling takes.
 def _descend(
     network: AudioNetwork, domain: _Domain, start: Any, lower: Any, upper: Any, row: Any, offset: Any
 ) -> tuple[Array, Array]:
@@ -128,7 +128,8 @@ class Decision:
         offsets = np.array([claims.offset(row)[aim] for row, aim in aims])
         # Every clip starts from the same draw, so that its place in the batch does not matter.
         start = lower + (upper - lower) * np.random.default_rng(rank).random(lower.shape[1], np.float32)
-        points, values = _descend(claims.network, self._domain, start.T, lower.T, upper.T, weights, offsets)
+        found = _descend(claims.network, self._domain, start.T, lower.T, upper.T, weights, offsets)
+        points, values = map(np.asarray, found)
         self._try(rows[values <= 0], points.T[values <= 0])
 
     def _weakest(self, rows: np.ndarray) -> np.ndarray:

@@ -8,11 +8,13 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import wraps
+from contextlib import AbstractContextManager
+from functools import cache, wraps
 from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from lipjax.runtime.interpreter import Program
 from lipjax.runtime.schedule import CPU
@@ -52,6 +54,16 @@ class _Specialised:
         self._last_used = time.perf_counter()
         self._patience -= self._last_used - start
         return jax.tree.unflatten(self._structure, outputs)
+
+
+def single_threaded_products() -> AbstractContextManager[Any]:
+    """Wrap work that interprets on several threads or beside the compiler, where BLAS's own threads would only spin."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def tiered(function: Callable[..., Any]) -> Callable[..., Any]:

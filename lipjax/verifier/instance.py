@@ -6,6 +6,7 @@ import numpy as np
 
 from lipjax.errors import LipjaxError
 from lipjax.runtime.deadline import Deadline
+from lipjax.runtime.tiered import single_threaded_products
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.operators.dense import followed_by
 from lipjax.verifier.properties import Property, round_to_float32
@@ -38,7 +39,8 @@ def decide(
         box = round_to_float32(lower, -1), round_to_float32(upper, 1)
         problems.append(Problem(constrained, *box, members, confirm, deadline))
     try:
-        return ("unsat" if prove(problems, attack, branch_on) else "unknown"), None
+        with single_threaded_products():
+            return ("unsat" if prove(problems, attack, branch_on) else "unknown"), None
     except Violated as violated:
         return "sat", violated.witness
     except TimeoutError:

@@ -1,0 +1,63 @@
+"""The manual's shell examples run, on small files with the names that they use, and its links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import csv
+
+from lipjax.cli import options
+from lipjax.cli.main import run
+from tests import networks, sounds, zoo
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
+# These need another verifier, or the authors' weights.
+NEEDS_MORE = ("--verifier", "lipjax import", "ag_news")
+
+
+@pytest.fixture
+def example_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(options, "start_jax", lambda: None)
+    texts, topics = zoo.topics(np.random.default_rng(0), 12)
+    table = pa.table({"id": range(12), "source": topics, "text": texts, "label": topics})
+    for name in ("reviews.csv", "test.csv"):
+        csv.write_csv(table, name)
+    Path("corpus").mkdir()
+    pq.write_table(table, "corpus/a.parquet")
+    pq.write_table(pa.table({"body": texts, "queue": [0, 1] * 6}), "tickets.parquet")
+    for split in ("train", "test"):
+        sounds.write_words(tmp_path / "clips" / split, 1)
+    shutil.copytree("clips/test/low", "recordings")
+    net = networks.mlp([8, 2])
+    shutil.copy(net.save(tmp_path), "keywords.onnx")
+    networks.write_property(tmp_path, [0] * 8, [1] * 8, 2, "(>= Y_0 99)")
+    Path("instances.csv").write_text("net.onnx,property.vnnlib,30\n")
+    shutil.copytree(ROOT / "tests/stored/vote", "model")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "\nlipjax " in page.read_text("utf-8")], ids=lambda page: page.name
+)
+def test_the_shell_examples_run(page, example_files):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    lines = [line for block in blocks for line in block.splitlines() if line.startswith("lipjax ")]
+    for line in (line for line in lines if not any(part in line for part in NEEDS_MORE)):
+        arguments = shlex.split(line, comments=True)[1:]
+        brief = ["--epochs", "4", *["--channels=3", "--seconds=0.2", "--objective=plain"] * ("clips/train" in line)]
+        assert run(arguments + brief * (arguments[0] == "train")) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_page_and_a_heading(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}, anchor
