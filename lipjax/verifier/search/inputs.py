@@ -88,7 +88,7 @@ class InputSearch:
         self._last = self._waiting[0]
         self.is_stuck = False
         """Whether a box that cannot be split stayed undecided."""
-        self.visited = 0
+        self.visited, self._attacks = 0, 0
 
     @property
     def is_finished(self) -> bool:
@@ -157,7 +157,11 @@ class InputSearch:
         self._problem.try_points(np.stack([boxes[:n, 0], boxes[n : 2 * n, 0]], axis=1), np.zeros(2))
 
     def guide(self, attack: Attack) -> None:
-        """Attack the boxes that have resisted so far."""
+        """Attack the boxes that have resisted so far, and in turn the whole box, in case the search is astray."""
+        self._attacks += 1
+        if self._attacks % 2 == 0:
+            attack.run()
+            return
         n = len(self._problem.lower)
         oldest_and_newest = np.concatenate([self._last[:, ::2], *(part[:, :4] for part in self._waiting[:16])], axis=1)
         attack.run((oldest_and_newest[:n], oldest_and_newest[n : 2 * n]))
