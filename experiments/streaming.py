@@ -89,7 +89,9 @@ def kill(sample: Path, rows: int = 300_000, tries: int = 20) -> None:
                 "env": os.environ | {"XDG_CACHE_HOME": folder},
             }
             with subprocess.Popen([sys.executable, "-m", "lipjax", *arguments], **quiet) as process:
-                time.sleep(seconds * rng.uniform(0.35, 1))
+                while not any(Path(folder).glob("*.unfinished")):  # Until then it only imports.
+                    time.sleep(0.01)
+                time.sleep(seconds * rng.uniform(0, 0.55))
                 process.kill()
             midway += any(Path(folder).glob("*.unfinished/*.arrow"))
             assert not out.exists() or pq.read_table(out) == expected

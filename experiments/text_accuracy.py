@@ -144,12 +144,10 @@ def awkward(data: Path, seed: int = 0) -> None:
     """The default model's balanced accuracy on small, lopsided, short and many-class data."""
     rows = []
     for name, (train, (texts, labels)) in awkward_sets(read_texts(data / "ag_news/train.parquet"), seed).items():
-        result = lipjax.certify(lipjax.train(*train), texts)
-        answers = (
-            logistic_regression(train, texts),
-            result.prediction,
-            np.where(result.radius > 0, result.prediction, -1),
-        )
+        model = lipjax.train(*train)
+        result = lipjax.certify(model, texts)
+        predicted = np.array(model.classes)[result.prediction]
+        answers = (logistic_regression(train, texts), predicted, np.where(result.radius > 0, predicted, -1))
         rows.append([name, *(f"{100 * balanced_accuracy_score(labels, answer):.1f}" for answer in answers)])
     print_table(["balanced accuracy, %", "TF-IDF regression", "votes, clean", "votes, k = 1"], rows)
 

@@ -56,9 +56,9 @@ def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share:
     except BaseException as error:
         # Bad input has to change, after which nothing could be resumed. Other processes still read their marks.
         discard = share.processes == 1 and (_is_bad_input(error) or journal.is_empty)
-        if isinstance(error, OSError) and not discard:
-            cause = error.strerror or error
-            raise OSError(f"{out} is not written: {cause}. Finished rows are kept; run again with --resume") from error
+        if isinstance(error, OSError):
+            mend = "" if discard else ". Finished rows are kept; run again with --resume"
+            raise OSError(f"{out} is not written: {error.strerror or error}{mend}") from error
         raise
     finally:
         if is_owner:

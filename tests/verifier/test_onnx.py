@@ -70,7 +70,7 @@ def test_the_weights_are_a_pytree_with_true_gradients():
         (lambda n: n.Relu(n.MaxPool(n.x, kernel_shape=[2], outputs=2)[1]), "an output that is not supported"),
         (lambda n: n.Reshape(n.x, [5, 5]), "Reshape node 'node0': it is malformed"),
         (lambda n: n.Add(n.x, np.nan), "NaN or infinity"),
-        (lambda n: n.Add(n.x, n.RandomNormal(shape=[1])), "random"),
+        (lambda n: n.Add(n.x, n.RandomNormal(shape=[1])), "on constants"),
         (lambda n: n.Relu([1.0]), "does not depend on its input"),
     ],
 )
