@@ -36,7 +36,7 @@ def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share:
         "version of lipjax": lipjax.__version__,
         "model": pipeline.digest,
         "input": hashlib.sha256(ascii(source.identity()).encode()).hexdigest(),
-        "set of options": pipeline.job.settings,
+        "set of options": (pipeline.job.settings, pipeline.job.step),
         "choice between one process and several": share.processes > 1,
     }
     journal, is_owner, discard = Journal(out, job), share.process == 0, False

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import csv
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -75,8 +76,8 @@ def given(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: arguments[name] for name in names if arguments.get(name) is not None and arguments[name] is not False}
 
 
-def profiled(folder: str | Path | None) -> AbstractContextManager[None]:
-    return lipjax.profile(folder) if folder else nullcontext()
+def profiled(folder: str | Path | None) -> AbstractContextManager[Callable[[], None]]:
+    return lipjax.profile(folder) if folder else nullcontext(lambda: None)
 
 
 def parse_class_names(option: str | None) -> list[str] | dict[str, str] | None:

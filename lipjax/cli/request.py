@@ -70,6 +70,7 @@ def run_request(
     from lipjax.api.streams import Pipeline, visible
     from lipjax.data.rows import Rows, text_column
     from lipjax.data.sources import Batched
+    from lipjax.runtime.schedule import current_schedule
 
     model, out, texts = (
         with_bias(open_model(arguments), arguments["bias"]),
@@ -82,15 +83,21 @@ def run_request(
         chosen = {"witnesses": out.with_name(f"{out.stem}-witnesses")} | chosen
     job = make_job(model, task, **chosen)
     check(model, job.max_k)
+    rows_to_trace = current_schedule().profiled_rows
+    if arguments["profile"]:  # Several batches must fit in the trace, or it would not show the stages overlap.
+        job = job._replace(step=job.step or rows_to_trace // 4)
     source = Batched(lambda: [Rows(text_column(texts))]) if texts else open_data(arguments, is_speech(model), model)
     about: dict[str, Any] = {}
     shown: list[dict[str, Any]] = []
     # A few rows that go to no file are shown instead.
     is_shown = texts or (is_speech(model) and not out and (source.weight or 0) <= summary.MOST_CLIPS_SHOWN)
     total = source.weight and source.weight / this_share().processes
-    with options.profiled(arguments["profile"]), showing_progress(total) as advance:
+    with options.profiled(arguments["profile"]) as end_trace, showing_progress(total) as advance:
 
         def report(rows: Rows, table: Any) -> None:
+            nonlocal rows_to_trace
+            if (rows_to_trace := rows_to_trace - len(table)) < 0:
+                end_trace()
             advance(len(table), rows.weight)
             if len(table) and not about:
                 own = table.schema.names[table.schema.names.index("prediction") :]

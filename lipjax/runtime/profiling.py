@@ -3,19 +3,23 @@
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
 
 
 @contextmanager
-def profile(folder: str | os.PathLike[str]) -> Iterator[None]:
-    """Write a trace of the block for XProf and for Perfetto, with lipjax's stages by name."""
+def profile(folder: str | os.PathLike[str]) -> Iterator[Callable[[], None]]:
+    """Write a trace of the block for XProf and for Perfetto, with lipjax's stages by name.
+
+    It yields a function that ends the trace early.
+    """
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Every Python call would bury the stages, and slow them.
-    with jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options):
-        yield
+    with ExitStack() as tracing:
+        tracing.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True, profiler_options=options))
+        yield tracing.close
 
 
 class KernelReport(NamedTuple):

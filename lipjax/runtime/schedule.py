@@ -27,6 +27,8 @@ class Schedule(NamedTuple):
     slice_characters: int
     """The characters that one host thread takes at a time."""
     threads: int
+    profiled_rows: int
+    """How many rows a trace can hold. On a CPU it records every operation of every loop."""
 
 
 def _cores() -> int:
@@ -34,8 +36,10 @@ def _cores() -> int:
 
 
 # A CPU wants blocks that stay in cache, an accelerator one large block.
-CPU = Schedule(block_values=2**17, blocks_per_call=32, slice_characters=2**20, threads=_cores())
-ACCELERATOR = Schedule(block_values=2**26, blocks_per_call=1, slice_characters=2**24, threads=min(_cores(), 4))
+CPU = Schedule(block_values=2**17, blocks_per_call=32, slice_characters=2**20, threads=_cores(), profiled_rows=2**13)
+ACCELERATOR = Schedule(
+    block_values=2**26, blocks_per_call=1, slice_characters=2**24, threads=min(_cores(), 4), profiled_rows=2**20
+)
 
 
 def current_schedule() -> Schedule:
