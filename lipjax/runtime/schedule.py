@@ -87,9 +87,19 @@ def _run_blocks(
 def _run_on_devices(kernel: Callable[..., Any], options: Any, block: int, shared: Any, rows: Any, n_blocks: Any) -> Any:
     """Each device runs the one-device program on its own rows, so results do not depend on how many there are."""
     run, mesh = partial(_run_blocks, kernel, options, block), local_mesh()
-    if mesh.size > 1:
-        run = jax.shard_map(run, mesh=mesh, in_specs=(P(), P(ROWS), P()), out_specs=P(ROWS), check_vma=False)
-    return run(shared, rows, n_blocks)
+    if mesh.size == 1:
+        return run(shared, rows, n_blocks)
+    leaves, structure = jax.tree.flatten(shared)
+
+    # Arrays of size 0 crash the partitioner of JAX 0.11, so they are made again inside.
+    def on_device(present: list[Any], rows: Any, n_blocks: Any) -> Any:
+        whole = [
+            np.zeros(old.shape, old.dtype) if new is None else new for old, new in zip(leaves, present, strict=True)
+        ]
+        return run(jax.tree.unflatten(structure, whole), rows, n_blocks)
+
+    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=(P(), P(ROWS), P()), out_specs=P(ROWS), check_vma=False)
+    return sharded([leaf if leaf.size else None for leaf in leaves], rows, n_blocks)
 
 
 _compiling = threading.Lock()

@@ -36,7 +36,7 @@ def interval_margin(local: Locality, tokens: np.ndarray, logits: np.ndarray) -> 
     # Insertions and substitutions sweep the alphabet. Deletions need not.
     sweeping = (np.r_[: n + 1, :n], np.r_[np.zeros(n + 1, int), np.ones(n, int)], PAD, local.n_tokens)
     for start, removes, token, n_tokens in (sweeping, (np.arange(n), np.ones(n, int), -1, 0)):
-        kept = np.where(removes, np.append(tokens, PAD)[start], -1)
+        kept = np.where(removes, np.append(tokens.astype(int), PAD)[start], -1)
         old = around_edits(tokens, width, start, start + removes, kept)
         new = around_edits(tokens, width, start, start + removes, np.full(len(start), token))
         rows = (old, new, removes > 0, np.full(len(start), token == PAD))
