@@ -73,11 +73,11 @@ def _journalled(
     def compute(rows: Rows) -> tuple[pa.Table, pa.Table | None, int]:
         checksum = rows.checksum()
         known = journal.recall(rows, checksum)
-        if known is not None and share.processes > 1:
-            return known, None, checksum
-        computed = pipeline.computed(rows) if known is None else known
+        if known is not None:
+            return known if share.processes > 1 else pipeline.joined(rows, known), None, checksum
+        computed = pipeline.computed(rows)
         whole = pipeline.joined(rows, computed)
-        return whole, None if known is not None else whole if share.processes > 1 else computed, checksum
+        return whole, whole if share.processes > 1 else computed, checksum
 
     for rows, (whole, unsaved, checksum) in pipeline.run(source.batches(pipeline.job.step, share), compute, watch):
         if unsaved is not None:

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 import lipjax
+from lipjax.api.certificates import is_speech
 from lipjax.api.jobs import Job, make_job
 from lipjax.api.model import Model
 from lipjax.api.sources import open_source
-from lipjax.api.text_model import TextModel
 from lipjax.data.columns import Columns
 from lipjax.data.labels import Classes, typed
 from lipjax.data.rows import Labels, Rows
@@ -49,7 +49,7 @@ class Pipeline:
     def __init__(self, model: Model, job: Job, label_names: Mapping[Any, str] | None = None) -> None:
         self._label_names = label_names or {}
         self.model, self.job, self.digest = model, job, model.digest()
-        self._input = "text" if isinstance(model, TextModel) else "file"
+        self._input = "file" if is_speech(model) else "text"
 
     def computed(self, rows: Rows) -> pa.Table:
         """The result's columns that are not copied from the input."""
@@ -100,10 +100,16 @@ def visible(table: pa.Table) -> pa.Table:
     return table.select([name for name in table.schema.names if name not in (_PREDICTED, _TARGET)])
 
 
+def without_input(table: pa.Table) -> pa.Table:
+    """Without the input and the kept columns, which may have any name."""
+    return table.select(table.schema.names[table.schema.names.index("prediction") :])
+
+
 def count_into(tally: Tally, table: pa.Table) -> None:
-    has = set(table.schema.names[table.schema.names.index("prediction") :])
+    table = without_input(table)
+    has = table.schema.names
     targets = table[_TARGET].to_numpy() if _TARGET in has else None
-    tally.add(table[_PREDICTED].to_numpy(), targets, **reach_of(table.select(sorted(has))))
+    tally.add(table[_PREDICTED].to_numpy(), targets, **reach_of(table))
     tally.cut += int(table["cut"].to_numpy().sum()) if "cut" in has else 0
     if targets is not None and len(tally.unknown_labels) < 5 and (targets == UNKNOWN).any():
         tally.unknown_labels |= dict.fromkeys(islice(table["label"].filter(targets == UNKNOWN).unique().to_pylist(), 5))
@@ -129,5 +135,5 @@ def stream(
     [[0, 0]]
     """
     job = make_job(model, task, **options)
-    source = open_source(data, not isinstance(model, TextModel), Columns(text_column, label_column, keep=tuple(keep)))
+    source = open_source(data, is_speech(model), Columns(text_column, label_column, keep=tuple(keep)))
     return (visible(table) for _, table in Pipeline(model, job, source.class_names).run(source.batches(job.step)))

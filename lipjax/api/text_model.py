@@ -102,5 +102,5 @@ class TextModel(Model):
         network_type = architecture(description["architecture"]).network
         code = [window_function] if network_type is ModuleVotes else []
         network = network_type.from_stored(description["settings"], arrays, alphabet.size, *code)
-        network = network.with_bias(description["bias"]) if any(description.get("bias", ())) else network
+        network = network.with_bias(description["bias"]) if any(description["bias"]) else network
         return cls(network, alphabet, classes, description["provenance"])

@@ -67,7 +67,7 @@ def run_request(
     from lipjax.api.certificates import is_speech
     from lipjax.api.jobs import make_job
     from lipjax.api.runs import run_job, this_share
-    from lipjax.api.streams import Pipeline, visible
+    from lipjax.api.streams import Pipeline, visible, without_input
     from lipjax.data.rows import Rows, text_column
     from lipjax.data.sources import Batched
     from lipjax.runtime.schedule import current_schedule
@@ -100,7 +100,7 @@ def run_request(
                 end_trace()
             advance(len(table), rows.weight)
             if len(table) and not about:
-                own = table.schema.names[table.schema.names.index("prediction") :]
+                own = without_input(table).schema.names
                 about.update({name: table[name][0].as_py() for name in _CONSTANT_COLUMNS if name in own})
             shown.extend(visible(table).to_pylist() if is_shown else [])
 

@@ -10,9 +10,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from lipjax.errors import LipjaxError, require_range
+from lipjax.errors import LipjaxError
 from lipjax.runtime.primitives import stored
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.network import WindowVotes
 
@@ -57,19 +56,10 @@ def _require_usable(function: nnx.Module, n_classes: int, width: int) -> None:
 
 class ModuleVotes(WindowVotes):
     def __init__(self, make: WindowFunction, n_tokens: int, n_classes: int, width: int, seed: int = 0) -> None:
-        require_range("the window", width, 1, MAX_WIDTH)
-        require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self._n_classes, self._seed = width, n_classes, seed
+        super().__init__(width, n_classes)
+        self._seed = seed
         self.function = make(n_tokens=n_tokens, n_classes=n_classes, width=width, rngs=nnx.Rngs(seed))
         _require_usable(self.function, n_classes, width)
-
-    @property
-    def width(self) -> int:
-        return self._width
-
-    @property
-    def n_classes(self) -> int:
-        return self._n_classes
 
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
         @jax.custom_batching.sequential_vmap

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from lipjax.errors import require_range
 from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Limits, Locality
-from lipjax.text.network import Network, least_over_rivals
+from lipjax.text.network import MAX_CLASSES, MAX_WIDTH, Network, least_over_rivals
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
 from lipjax.text.votes.local import VoteWindows
@@ -52,6 +53,19 @@ class Votes(Network):
 
 class WindowVotes(Votes):
     """The voters are the windows of characters."""
+
+    def __init__(self, width: int, n_classes: int) -> None:
+        require_range("the window", width, 1, MAX_WIDTH)
+        require_range("the number of classes", n_classes, 2, MAX_CLASSES)
+        self._width, self._n_classes = int(width), n_classes
+
+    @property
+    def width(self) -> int:
+        return self._width
+
+    @property
+    def n_classes(self) -> int:
+        return self._n_classes
 
     @property
     def per_edit(self) -> int:

@@ -8,9 +8,8 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Int
 
-from lipjax.errors import LipjaxError, require_range
+from lipjax.errors import LipjaxError
 from lipjax.runtime.primitives import look_up
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.network import WindowVotes
 
@@ -37,21 +36,10 @@ class NgramVotes(WindowVotes):
         """`table` is int8 [rows, classes] in units of 1 / FULL_VOTE, with a power of two of rows."""
         if table.dtype != np.int8 or table.ndim != 2 or len(table) < 2 or len(table).bit_count() != 1:
             raise LipjaxError("a vote table must be an int8 matrix with a power of two of rows")
-        require_range("the window", width, 1, MAX_WIDTH)
-        require_range("the number of classes", table.shape[1], 2, MAX_CLASSES)
-        self._width = int(width)
-        self._n_classes = table.shape[1]
+        super().__init__(width, table.shape[1])
         # Four scores in a word make a look-up one scalar load, which vectorises across texts.
         filled = np.pad(table, ((0, 0), (0, -table.shape[1] % _SCORES_PER_WORD)))
         self.words = nnx.Variable(jnp.asarray(np.ascontiguousarray(filled).view("<i4")))
-
-    @property
-    def width(self) -> int:
-        return self._width
-
-    @property
-    def n_classes(self) -> int:
-        return self._n_classes
 
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
         table = self.words[...]
