@@ -125,3 +125,13 @@ def test_bounds_over_a_ball_are_the_float64_optimum_of_a_linear_network(window):
         for lower in found:
             assert (lower <= least).all()
             assert (lower >= least - 0.02).all()
+
+
+def test_noise_along_a_broadband_clip_nearly_spends_the_budget():
+    # Any signs have the same energy, and noise that is a multiple of the clip moves every band straight outwards.
+    front, clip = spectrogram_network(LENGTH, 80, 4, 2, 0).front, CLIPS["full-scale noise"]
+    sizes = np.float32([0.02]), np.float32([1])
+    ball = tiered(lambda c: front.region(c[:, None], *sizes))(np.float32(clip)).ball
+    centre, slack, up, _, _ = (part[0, 0, ..., 0] for part in ball)
+    spent = (sounds.librosa_features(front, 1.02 * clip) - centre - slack) / up
+    assert 0.92 < np.linalg.norm(spent, axis=0).max() <= 1
