@@ -10,8 +10,9 @@ from lipjax.text.alphabet import Alphabet
 from lipjax.text.lipslev.layers import Layers
 from lipjax.text.lipslev.network import LipsLev
 from lipjax.text.lipslev.weights import LipsLevWeights
-from lipjax.text.votes.network import WindowVotes
+from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.ngrams import NgramVotes
+from lipjax.text.votes.windows import WindowVotes
 
 NORMS = [1, 2, np.inf]
 # What breaks a tokeniser that lowers, normalises, trims or counts UTF-16 units. Some are in no alphabet.
@@ -46,10 +47,17 @@ def from_tables(tables, head, characters, kernels=(), p=2):
     return wrap(network, characters, drops_unknown=True)
 
 
-def ngram_votes(seed, width=3, characters="abc", n_classes=3, spread=12, lean=8):
-    table = np.random.default_rng(seed).integers(-spread, spread + 1, (256, n_classes))
-    table[:, seed % n_classes] += lean
-    return wrap(NgramVotes(table.astype(np.int8), width), characters, drops_unknown=False)
+def ngram_votes(seed, width=3, characters="abc", n_classes=3, spread=24, lean=16):
+    """Random tables that lean towards one class."""
+    rng, contest = np.random.default_rng(seed), contest_of(n_classes)
+    standings = contest.standings(np.eye(contest.n_channels), seed % n_classes)
+    towards = np.sign(standings[:, seed % n_classes] - standings.mean(axis=1))
+    scores = rng.integers(-spread, spread + 1, (256, contest.n_channels)) + lean * towards
+    bands = np.clip(rng.integers(-4, 5, (512, contest.n_channels)) + 3 * towards, -4, 4)
+    network = NgramVotes(
+        scores.astype(np.int8), bands.astype(np.int8), np.arange(len(characters) + 2), width, n_classes
+    )
+    return wrap(network, characters, drops_unknown=False)
 
 
 class ListedVotes(WindowVotes):
@@ -75,6 +83,12 @@ class ListedVotes(WindowVotes):
     @classmethod
     def from_stored(cls, settings, arrays, n_tokens):
         raise NotImplementedError
+
+
+def listed_votes(seed, width=3, characters="abc", n_classes=3, spread=20, lean=16):
+    votes = 16 + np.random.default_rng(seed).integers(-spread, spread + 1, [len(characters) + 2] * width + [n_classes])
+    votes[..., seed % n_classes] += lean
+    return wrap(ListedVotes(votes), characters, drops_unknown=False)
 
 
 def hostile_votes(seed, width=2, characters="ab", n_classes=2):

@@ -24,13 +24,14 @@ class Architecture(NamedTuple):
     drops_unknown: bool
     rarest_character: float
     """Characters with a smaller share of the training data count as unknown."""
+    keeps_case: bool = False
 
     def recipe(self, corpus: "Corpus", options: TrainOptions) -> "Recipe":
         return resolve_name(self.recipe_name)(corpus, options)
 
 
 ARCHITECTURES = {
-    "vote": Architecture(NgramVotes, "lipjax.text.votes.training:vote_recipe", False, 0.0),
+    "vote": Architecture(NgramVotes, "lipjax.text.votes.ngram_training:ngram_recipe", False, 0.0, keeps_case=True),
     "attention": Architecture(AttentionVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
     "module": Architecture(ModuleVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
     "words": Architecture(WordVotes, "lipjax.text.votes.training:words_recipe", False, 0.0),

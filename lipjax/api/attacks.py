@@ -14,7 +14,7 @@ from lipjax.api.result import Result, from_findings
 from lipjax.api.text_model import TextModel
 from lipjax.errors import require_range
 from lipjax.text.alphabet import Alphabet
-from lipjax.text.baselines.charmer import charmer, forward_scorer, local_scorer
+from lipjax.text.baselines.charmer import Scorer, charmer, forward_scorer, local_scorer
 from lipjax.text.edits import Finding
 
 _PRINTABLE = string.ascii_letters + string.digits + string.punctuation + " "
@@ -43,21 +43,22 @@ def _charmer(
     require_range("positions", positions, 1, 10**6)
     texts, scores = as_texts(texts), scores_of(classifier)
     if isinstance(classifier, TextModel) and isinstance(classifier.alphabet, Alphabet):
-        alphabet, logits = classifier.alphabet, classifier.logits(texts)
-        scorer_for, keyboard = (
-            partial(local_scorer, classifier.network.locality(alphabet.size), alphabet),
-            alphabet.keyboard,
-        )
+        alphabet, logits, keyboard = classifier.alphabet, classifier.logits(texts), classifier.alphabet.keyboard
+        local, bias = classifier.network.locality(alphabet.size), np.asarray(classifier.network.offsets())
+
+        def scorer(leader: int, text: str) -> Scorer:
+            return local_scorer(local.seen_from(leader), alphabet, bias, text)
     else:
-        scorer_for, keyboard, logits = partial(forward_scorer, scores), _PRINTABLE, scores(texts)
-    typed, predict, unbounded = (
-        keyboard if characters is None else characters,
-        predictor(scores),
-        np.full(max_k, -np.inf),
-    )
+        logits, keyboard = scores(texts), _PRINTABLE
+
+        def scorer(leader: int, text: str) -> Scorer:
+            return forward_scorer(scores, text)
+
+    typed, predict = keyboard if characters is None else characters, predictor(scores)
 
     def search(row: int) -> Finding:
         leader = int(logits[row].argmax())
-        return Finding(unbounded, charmer(scorer_for, predict, texts[row], leader, typed, max_k, positions))
+        witness = charmer(partial(scorer, leader), predict, texts[row], leader, typed, max_k, positions)
+        return Finding(np.full(max_k, -np.inf), witness)
 
     return from_findings("charmer", max_k, texts, logits, map_texts(classifier, search, len(texts)))

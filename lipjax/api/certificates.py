@@ -33,6 +33,11 @@ def _allowances(model: TextModel, texts: list[str], max_k: int) -> np.ndarray:
     return np.concatenate(model.map_tokens(lambda tokens: model.network.local_allowance(tokens, max_k), texts, max_k))
 
 
+def _standings(model: TextModel, text: str, logits: np.ndarray) -> tuple[int, np.ndarray]:
+    """The predicted class, and the scores to which a search adds its windows'."""
+    return int(logits.argmax()), model.network.standings(model.alphabet.encode([text]), logits[None])[0]
+
+
 def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Result:
     return from_bounds("lipschitz", *_one_pass(model, texts, max_k))
 
@@ -46,7 +51,8 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
     def decide(row: int) -> Finding:
         if (bounds[row] > 0).all():
             return Finding(bounds[row])
-        search = TextSearch(local, model.characters, predict, texts[row], logits[row], bounds[row], allowances[row])
+        start = _standings(model, texts[row], logits[row])
+        search = TextSearch(local, model.characters, predict, texts[row], *start, bounds[row], allowances[row])
         return search.run(work_limit)
 
     return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))
@@ -68,7 +74,9 @@ def _ibp(model: TextModel, texts: list[str], max_k: int) -> Result:
     logits, local = model.logits(texts), model.network.locality(model.alphabet.size)
 
     def margin(row: int) -> float:
-        return interval_margin(local, model.alphabet.encode([texts[row]]).flat, logits[row])
+        return interval_margin(
+            local, model.alphabet.encode([texts[row]]).flat, *_standings(model, texts[row], logits[row])
+        )
 
     bounds = np.reshape(map_texts(model, margin, len(texts)), (-1, 1)) - _allowances(model, texts, 1)
     return from_bounds("ibp", logits, np.where(np.isfinite(bounds), bounds, -np.inf))

@@ -54,18 +54,21 @@ def require_writable(path: Path) -> None:
         raise LipjaxError(f"{path}: exists and is not a lipjax model, so it is left alone; choose another name")
 
 
-def _pack(arrays: Mapping[str, np.ndarray]) -> bytes:
+def _pack(arrays: Mapping[str, np.ndarray], compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     """An .npz file. Unlike NumPy's writer this stamps no time, so equal weights give equal bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+            entry = zipfile.ZipInfo(f"{name}.npy")
+            entry.compress_type = compression
+            with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.ascontiguousarray(array), allow_pickle=False)
     return buffer.getvalue()
 
 
 def digest_of(description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> str:
-    return _description_digest({**description, "weights_sha256": _digest(_pack(arrays))})[:16]
+    """It is taken before compression, which is slow and differs between versions of zlib."""
+    return _description_digest({**description, "weights_sha256": _digest(_pack(arrays, zipfile.ZIP_STORED))})[:16]
 
 
 def _write_into(path: Path, description: Mapping[str, Any], weights: bytes) -> None:

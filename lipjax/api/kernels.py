@@ -21,8 +21,8 @@ def margin_bound(
 ) -> Float[Array, " *batch"]:
     """A lower bound on the predicted class's margin within k edits. Where it is positive, k is certified.
 
-    `k` is a whole number, or an array that broadcasts against the texts. Past `max_k` a vote model's bound is
-    still true, but looser than `certify`'s. Outside 0 to 262,144 it is minus infinity.
+    `k` is a whole number, or an array that broadcasts against the texts. Past `max_k` the bound of attention or
+    of your own module is still true, but looser than `certify`'s. Outside 0 to 262,144 it is minus infinity.
 
     >>> import lipjax
     >>> model = lipjax.load("news")
@@ -55,7 +55,7 @@ def lipschitz_constant(
 
     >>> import lipjax
     >>> lipschitz_constant(lipjax.load("news"))[0].tolist()
-    [0.0, 10.0, 10.0, 10.0]
+    [0.0, 5.0, 5.0, 5.0]
     """
     network = model.network
 

@@ -43,13 +43,13 @@ def train_on_texts(run: "Run", source: Source, options: dict[str, Any]) -> TextM
             yield rows.labels if len(rows.items) else Labels.of([])
 
     classes, targets = run.classes(counting(), source)
-    alphabet = words or Alphabet.from_counts(counts, arch.drops_unknown, arch.rarest_character)
+    alphabet = words or Alphabet.from_counts(counts, arch.drops_unknown, arch.rarest_character, arch.keeps_case)
     if not counts.any():
         raise LipjaxError("every training text is empty; is the column right?")
     with closing(TokenFile(alphabet.encode(rows.items) for rows in source.batches())) as file:
         if len(file.offsets) != len(targets) + 1:
             raise LipjaxError("the training data changed while it was read")
-        whole = Corpus(file, file.offsets[:-1], np.diff(file.offsets), targets, alphabet.size, len(classes.labels))
+        whole = Corpus(file, file.offsets[:-1], np.diff(file.offsets), targets, alphabet, len(classes.labels))
         kept, held_out = split_validation(targets, settings.validation, settings.seed)
         recipe = arch.recipe(whole.part(kept), settings)
         network = run.fit(recipe, settings, file.digest.digest(), targets.data)

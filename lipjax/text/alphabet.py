@@ -77,7 +77,7 @@ class Alphabet:
 
     @classmethod
     def ignoring_case(cls, characters: Sequence[str], drops_unknown: bool) -> "Alphabet":
-        """The alphabet in which token t is `characters[t - 1]` and all that lowers to it."""
+        """The alphabet in which token t is `characters[t - 1]` and all that lowers to it and is not listed."""
         spellings = {character: character for character in characters}
         for upper, lower in _lower_case().items():
             if lower in spellings and upper not in spellings:
@@ -85,13 +85,18 @@ class Alphabet:
         return cls(tuple(spellings.values()), drops_unknown)
 
     @classmethod
-    def from_counts(cls, counts: np.ndarray, drops_unknown: bool, least_share: float = 0.0) -> "Alphabet":
-        """The lower-cased characters that were counted, commonest first, without those rarer than `least_share`."""
+    def from_counts(
+        cls, counts: np.ndarray, drops_unknown: bool, least_share: float = 0.0, keeps_case: bool = False
+    ) -> "Alphabet":
+        """The lower-cased characters that were counted, commonest first, without those rarer than `least_share`.
+
+        With `keeps_case`, the capitals that were counted have tokens of their own too.
+        """
         counts = counts.copy()
         counts[_SURROGATES] = 0
         for upper, lower in _lower_case().items():
             counts[ord(lower)] += counts[ord(upper)]
-            counts[ord(upper)] = 0
+            counts[ord(upper)] *= keeps_case
         kept = np.flatnonzero(counts > least_share * counts.sum())
         kept = kept[np.argsort(-counts[kept], kind="stable")][: MAX_TOKENS - 2]
         return cls.ignoring_case([chr(point) for point in kept], drops_unknown)
@@ -115,6 +120,11 @@ class Alphabet:
         lookup = np.full(int(points.max(initial=0)) + 2, PAD if self.drops_unknown else self.size - 1, np.uint16)
         lookup[points] = np.repeat(np.arange(len(self.spellings)) + 1, [len(s) for s in self.spellings])
         return lookup
+
+    def lowered(self) -> np.ndarray:
+        """For each token, the token of its lower case."""
+        known = self.tokens_of("".join(_lower_case().get(spelling[0], spelling[0]) for spelling in self.spellings))
+        return np.r_[PAD, known, len(known) + 1 : self.size].astype(np.int32)
 
     def tokens_of(self, text: str) -> np.ndarray:
         """One entry for each code point, with PAD for a dropped one."""

@@ -72,7 +72,8 @@ class TextBatches:
         sizes = count_pieces(usual_lengths, width, PIECE_WINDOWS)
         # A whole number of pieces for each of up to 8 devices.
         self._capacity = -(-int(max(self._batch_size * sizes.mean(), sizes.max())) // 8) * 8
-        steps = math.ceil((options.epochs or usual.epochs) * sizes.sum() / self._capacity)
+        self.steps_per_epoch = sizes.sum() / self._capacity
+        steps = math.ceil((options.epochs or usual.epochs) * self.steps_per_epoch)
         self.steps = steps if options.epochs else min(max(steps, _FEWEST_STEPS), usual.most_steps)
 
     def _chunk(self, rng: np.random.Generator, texts: Corpus) -> _Chunk:

@@ -18,6 +18,9 @@ class Windows(Protocol):
     @property
     def head(self) -> Float[Array | np.ndarray, "classes features"]: ...
 
+    def seen_from(self, leader: int) -> "Windows":
+        """The windows whose scores add up to this class's standings; see `Network.standings`."""
+
     def features(self, tokens: Int[Array, "rows length"]) -> Float[Array, "rows windows features"]: ...
 
     def sweep(
@@ -57,6 +60,9 @@ class Locality(NamedTuple):
     @property
     def width(self) -> int:
         return self.windows.width
+
+    def seen_from(self, leader: int) -> "Locality":
+        return self._replace(windows=self.windows.seen_from(leader))
 
     @property
     def sweep_values(self) -> int:

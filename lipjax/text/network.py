@@ -1,4 +1,4 @@
-"""What every text classifier offers. Its logits are a sum, over all windows of tokens, of a window's scores."""
+"""What every text classifier offers. It decides by sums, over all windows of tokens, of a window's scores."""
 
 import abc
 from collections.abc import Mapping
@@ -63,6 +63,14 @@ class Network(nnx.Module):
     @abc.abstractmethod
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         """The same logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
+
+    def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
+        """Class scores that are the bias plus a sum over windows. They are the logits where those are such a sum.
+
+        They may depend on the predicted class. On any text, none of that class's margins is below its least lead in
+        them, and `batch_bounds` bounds that lead.
+        """
+        return logits
 
     @abc.abstractmethod
     def locality(self, n_tokens: int) -> Locality: ...

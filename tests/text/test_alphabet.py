@@ -36,3 +36,11 @@ def test_unseen_code_points_share_one_token():
     alphabet = Alphabet.from_counts(count_characters(["Bab", "\0"]), drops_unknown=False)
     assert alphabet.encode(["bA\0", "", "zİ😀"]).padded().tolist() == [[1, 3, 2], [0, 0, 0], [4, 4, 4]]
     assert alphabet.size == 5
+
+
+def test_counted_capitals_can_keep_tokens_of_their_own():
+    alphabet = Alphabet.from_counts(count_characters(["aaAΣİb"]), drops_unknown=False, keeps_case=True)
+    tokens = alphabet.tokens_of("aAσΣbBİ?")
+    assert len(set(tokens)) == 7
+    np.testing.assert_array_equal(alphabet.lowered()[tokens], alphabet.tokens_of("aaσσbbİ?"))
+    assert alphabet.lowered()[0] == 0

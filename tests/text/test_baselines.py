@@ -9,7 +9,7 @@ from tests import oracles, zoo
 from tests.zoo import random_text
 
 MODELS = {
-    "votes": lambda seed: zoo.ngram_votes(seed, characters="ab"),
+    "votes": lambda seed: zoo.ngram_votes(seed, characters="ab", n_classes=5),
     "lipslev": lambda seed: zoo.lipslev(seed, window=3, characters="ab"),
     "deep": lambda seed: zoo.lipslev(seed, depth=2, characters="ab"),
 }
@@ -39,7 +39,7 @@ def test_ibp_is_the_box_of_all_neighbours(kind):
     for text, leader, bound in zip(texts, result.prediction, result.margin_bound[:, 0], strict=True):
         near = list(oracles.neighbours(text, "ab?"))
         if kind == "votes":
-            pooled, head = model.logits(near), np.eye(3)
+            pooled, head = model.logits(near), np.eye(5)
         else:
             pooled, head = model.network.batch_pooled(model.alphabet.encode(near)), np.asarray(model.network.head[...])
         corners = np.stack([head * pooled.min(axis=0), head * pooled.max(axis=0)])
@@ -88,16 +88,17 @@ def test_no_texts_give_an_empty_result(method):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_local_scores_of_edits_equal_forward_passes(kind):
-    model = MODELS[kind](1)
+    model = MODELS[kind](1).with_bias({1: 2.5})
+    windows, bias = model.network.locality(model.alphabet.size), np.asarray(model.network.offsets())
     for text in short_texts(1):
         slots, typed = (axis.ravel() for axis in np.meshgrid(range(2 * len(text) + 1), [-1, *map(ord, "aB?")]))
         edits = charmer.Edits(*np.divmod(slots, 2), typed)
-        local = charmer.local_scorer(model.network.locality(model.alphabet.size), model.alphabet, text)
+        local = charmer.local_scorer(windows, model.alphabet, bias, text)
         np.testing.assert_allclose(local(edits), charmer.forward_scorer(model.logits, text)(edits), atol=1e-5)
 
 
 def test_charmer_attacks_a_function_as_it_attacks_the_model():
-    model, texts = zoo.ngram_votes(0, lean=3), short_texts(0) + short_texts(1)
+    model, texts = zoo.ngram_votes(1, n_classes=2, lean=0).with_bias({0: 0.5}), short_texts(0) + short_texts(1)
     direct = lipjax.attack(model, texts, max_k=3)
     oracles.check_witnesses(model, texts, direct)
     assert lipjax.attack(model.logits, texts, max_k=3, characters=model.alphabet.keyboard).witness == direct.witness

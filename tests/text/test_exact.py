@@ -25,7 +25,11 @@ def leaning_lipslev(seed, window, depth):
 
 
 MODELS = {
-    **{f"votes-{w}": lambda seed, w=w: zoo.ngram_votes(seed, w, "ab", lean=2 + 2 * (seed % 3)) for w in (1, 2, 3, 4)},
+    **{
+        f"votes-{w}": lambda seed, w=w: zoo.ngram_votes(seed, w, "ab", 2 + 3 * (w % 2), lean=8 + 8 * (seed % 3))
+        for w in (1, 2, 3, 4)
+    },
+    "listed": lambda seed: zoo.listed_votes(seed, 2, "ab"),
     **{
         f"lipslev-{w}x{d}": lambda seed, w=w, d=d: leaning_lipslev(seed, w, d)
         for w, d in ((1, 1), (3, 1), (4, 1), (2, 2))
@@ -72,7 +76,7 @@ def test_the_least_margin_itself_is_found(kind, monkeypatch):
                     return (model.logits([other])[0] + bias).argmax()
 
                 search = TextSearch(
-                    local, model.alphabet, predict, text, logits + bias, np.full(k, -1e3), np.full(k, 1e-3)
+                    local, model.alphabet, predict, text, leader, logits + bias, np.full(k, -1e3), np.full(k, 1e-3)
                 )
                 bound, witness = search.run(1e9)
                 assert (bound[-1] > 0, witness is None) == (gap > 0, gap > 0), (seed, k, gap)

@@ -1,6 +1,7 @@
 """Attention, users' own modules, tokenisers and a moved threshold, against enumeration on raw strings."""
 
 import json
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -141,7 +142,7 @@ def test_attention_and_words_learn_and_are_attacked(tmp_path):
     oracles.check_witnesses(model, ["saw"], broken)
 
 
-@pytest.mark.parametrize("make", [zoo.ngram_votes, zoo.lipslev, zoo.hostile_votes])
+@pytest.mark.parametrize("make", [partial(zoo.ngram_votes, n_classes=5), zoo.lipslev, zoo.hostile_votes])
 def test_a_bias_moves_the_decision_and_its_certificates(make):
     rng, plain = np.random.default_rng(0), make(1)
     for amount in (-3.25, 0.5, 40):

@@ -31,11 +31,12 @@ def test_lipslev_within_three_edits(p, depth):
         slack(model, random_text(rng, AWKWARD + "aaa", 14), AWKWARD + "a", max_k=1)
 
 
+@pytest.mark.parametrize("make", [zoo.ngram_votes, zoo.listed_votes])
 @pytest.mark.parametrize("width", [1, 2, 3, 5])
-def test_votes_within_three_edits(width):
+def test_votes_within_three_edits(width, make):
     rng = np.random.default_rng(width)
     for seed in range(6):
-        model = zoo.ngram_votes(seed, width, "aσ ", spread=(12, 100)[seed % 2])
+        model = make(seed, width, "aσ ", spread=(12, 100)[seed % 2])
         slack(model, random_text(rng, "aΣ İ", seed), "aΣ \0", max_k=3)
         slack(model, random_text(rng, AWKWARD + "aaa", 14), AWKWARD + "a", max_k=1)
 
@@ -134,7 +135,7 @@ def test_the_best_run_may_straddle_two_pieces():
 
 
 def test_the_kernel_stays_true_past_its_static_budget():
-    model = zoo.ngram_votes(0, lean=30)
+    model = zoo.listed_votes(0, lean=30)
     text = random_text(np.random.default_rng(0), "abc", 60)
     budgets = np.arange(1, 21)
     loose = lipjax.margin_bound(model, model.encode([text])[0], budgets, max_k=2)

@@ -31,8 +31,10 @@ def test_an_interrupted_run_resumes_to_the_same_model(options, tmp_path, monkeyp
     starting_at, starts = TextBatches.starting_at, []
 
     def dying_once(self, step):
-        starts.append(step)
         for count, batch in enumerate(starting_at(self, step)):
+            # Counting the n-grams of one epoch reads fewer batches.
+            if count == 10:
+                starts.append(step)
             if count == 40 and len(starts) == 1:
                 raise KeyboardInterrupt
             yield batch
@@ -83,3 +85,40 @@ def test_the_validation_split_is_stratified_and_spares_rare_classes():
 def test_bad_training_input_is_named(texts, labels, options, message):
     with pytest.raises(lipjax.LipjaxError, match=message):
         lipjax.train(texts, labels, **options)
+
+
+def keyword_texts(rng, labels, letters="abcdefghijklmnopqrstuvwxyz", size=6, keywords=2):
+    """A few of the class's 30 words, among 10 that may belong to any class."""
+    words = np.array([zoo.random_text(np.random.default_rng(n), letters, size) for n in range(30 * max(labels) + 230)])
+    drawn = [[*rng.integers(30, size=keywords) + 30 * label, *rng.integers(len(words), size=10)] for label in labels]
+    return [" ".join(rng.permutation(words[row])) for row in drawn]
+
+
+def recalls(model, texts, labels):
+    right = model.predict(texts) == labels
+    return np.array([right[labels == label].mean() for label in np.unique(labels)])
+
+
+def test_a_rare_class_is_not_given_up():
+    rng, labels, even = np.random.default_rng(0), np.repeat([0, 1], [450, 50]), np.repeat([0, 1], 200)
+    model = lipjax.train(keyword_texts(rng, labels, keywords=3), labels)
+    assert recalls(model, keyword_texts(rng, even, keywords=3), even).min() > 0.7
+
+
+def test_many_classes_are_learned():
+    rng, labels = np.random.default_rng(0), np.arange(600) % 12
+    model = lipjax.train(keyword_texts(rng, labels, keywords=4), labels, epochs=10)
+    assert recalls(model, keyword_texts(rng, labels, keywords=4), labels).mean() > 0.8
+
+
+def test_a_script_with_many_characters_gets_a_shorter_window():
+    rng, labels, hanzi = np.random.default_rng(0), np.arange(200) % 2, [chr(0x4E00 + n) for n in range(1000)]
+    assert lipjax.train(keyword_texts(rng, labels, hanzi, size=4), labels, epochs=1).network.width == 3
+
+
+def test_a_larger_budget_gives_larger_radii_and_capitals_keep_their_meaning():
+    texts = [text.capitalize() for text in TEXTS]
+    small, large = (lipjax.train(texts, LABELS, train_k=k, epochs=40) for k in (0, 4))
+    assert lipjax.certify(large, NEW_TEXTS).radius.mean() > lipjax.certify(small, NEW_TEXTS).radius.mean() + 1
+    shouted = large.predict([text.upper() for text in NEW_TEXTS])
+    assert (np.array(large.classes)[shouted] == NEW_LABELS).all()

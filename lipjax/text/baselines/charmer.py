@@ -42,11 +42,11 @@ def forward_scorer(scores: Callable[[list[str]], np.ndarray], text: str) -> Scor
     return score
 
 
-def local_scorer(local: Locality, alphabet: Alphabet, text: str) -> Scorer:
+def local_scorer(local: Locality, alphabet: Alphabet, bias: np.ndarray, text: str) -> Scorer:
     """For a sum over windows: only the windows that an edit touches."""
     raw = np.append(alphabet.tokens_of(text), PAD)
     tokens, position = raw[raw != PAD], np.cumsum(raw != PAD) - (raw != PAD)
-    running, width = local.running_scores(tokens), local.width
+    running, width = local.running_scores(tokens) + bias[None], local.width
 
     def score(edits: Edits) -> np.ndarray:
         start = position[edits.place]

@@ -28,9 +28,9 @@ def _feature_changes(
     return after.min(axis=1) - before, after.max(axis=1) - before
 
 
-def interval_margin(local: Locality, tokens: np.ndarray, logits: np.ndarray) -> float:
+def interval_margin(local: Locality, tokens: np.ndarray, leader: int, standings: np.ndarray) -> float:
     """A lower bound on the margin within one edit, before the rounding allowance."""
-    n, width = len(tokens), local.width
+    n, width, local = len(tokens), local.width, local.seen_from(leader)
     head = np.asarray(local.windows.head, float)
     low, high = np.zeros((2, head.shape[1]))
     # Insertions and substitutions sweep the alphabet. Deletions need not.
@@ -42,7 +42,6 @@ def interval_margin(local: Locality, tokens: np.ndarray, logits: np.ndarray) -> 
         rows = (old, new, removes > 0, np.full(len(start), token == PAD))
         least, most = map_rows(_feature_changes, local.windows, *rows, row_values=local.sweep_values, n_tokens=n_tokens)
         low, high = np.minimum(low, least.min(axis=0, initial=0)), np.maximum(high, most.max(axis=0, initial=0))
-    lower = logits + np.minimum(head * low, head * high).sum(axis=1)
-    upper = logits + np.maximum(head * low, head * high).sum(axis=1)
-    leader = logits.argmax()
+    lower = standings + np.minimum(head * low, head * high).sum(axis=1)
+    upper = standings + np.maximum(head * low, head * high).sum(axis=1)
     return lower[leader] - np.delete(upper, leader).max()

@@ -21,14 +21,15 @@ class TextSearch:
         alphabet: Alphabet,
         predict: Callable[[str], int],
         text: str,
-        logits: np.ndarray,
+        leader: int,
+        standings: np.ndarray,
         one_pass: np.ndarray,
         allowance: np.ndarray,
     ) -> None:
-        self._local, self._alphabet, self._predict, self._text = local, alphabet, predict, text
+        self._local, self._alphabet, self._predict, self._text = local.seen_from(leader), alphabet, predict, text
         self._tokens = alphabet.encode([text]).flat
-        self._leader = int(logits.argmax())
-        self._lead = logits[self._leader] - np.delete(logits, self._leader)
+        self._leader = leader
+        self._lead = standings[leader] - np.delete(standings, leader)
         self._bound = one_pass.copy()
         self._allowance = np.concatenate([[0], allowance])
         # _floor[k] bounds each rival's margin within k edits, before the allowance.

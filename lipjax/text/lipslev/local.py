@@ -26,6 +26,9 @@ class LipsLevWindows(NamedTuple):
     def head(self) -> Array:
         return self.layers.head
 
+    def seen_from(self, leader: int) -> "LipsLevWindows":
+        return self
+
     def features(self, tokens: Array) -> Array:
         return stored(features(self.layers, tokens))
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Int
 
 from lipjax.errors import require_range
 from lipjax.runtime.primitives import look_up
+from lipjax.text.votes.hashes import ngram_rows
 from lipjax.text.votes.modules import ModuleVotes
-from lipjax.text.votes.ngrams import ngram_rows
 
 # A row is met rarely, so its steps must count for more than those of the shared weights.
 _TABLE_GAIN = 8.0
@@ -28,7 +28,7 @@ class WindowAttention(nnx.Module):
         self.head = nnx.Linear(size, n_classes, use_bias=False, rngs=rngs)
 
     def __call__(self, tokens: Int[Array, " width"]) -> Float[Array, " classes"]:
-        rows = jnp.stack(ngram_rows(list(tokens), self.table.shape[0]))
+        rows = jnp.stack(ngram_rows(list(tokens), self.table.shape[0])[-self.lengths.shape[0] :])
         ngrams = _TABLE_GAIN * look_up(self.table[...], rows) + self.lengths[...]
         queries, keys, values = jnp.split(self.project(ngrams), 3, axis=1)
         # Written element by element: products of such tiny matrices are slow.

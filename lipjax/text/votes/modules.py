@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from lipjax.errors import LipjaxError
 from lipjax.runtime.primitives import stored
 from lipjax.text.votes.bound import FULL_VOTE
-from lipjax.text.votes.network import WindowVotes
+from lipjax.text.votes.windows import WindowVotes
 
 WindowFunction = Callable[..., nnx.Module]
 """Makes a module from `n_tokens`, `n_classes`, `width` and `rngs`. It maps [width] tokens to [classes] scores."""

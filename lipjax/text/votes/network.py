@@ -1,47 +1,51 @@
-"""A classifier that adds up the votes of its windows, whatever function casts them."""
+"""What all models that count votes share."""
 
 import abc
 from functools import reduce
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Int
 
-from lipjax.errors import require_range
-from lipjax.runtime.primitives import pairwise_sum, stored
-from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
-from lipjax.text.local import Limits, Locality
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH, Network, least_over_rivals
-from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
-from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
-from lipjax.text.votes.local import VoteWindows
-
-# Windows in a piece, before rounding up to whole runs. The largest keeps a piece's sums within 16 bits.
-_BUCKETS = (64, 160, 256, 320, 512)
-_OWN_LEADER = -1
+from lipjax.text.network import Network
+from lipjax.text.pieces import Pieces
+from lipjax.text.votes.bound import FULL_VOTE
 
 
-def least_left(leads: Int[Array, " classes"], loss: Array, leader: Array) -> Float[Array, ""]:
-    """The least lead after a loss, in votes. Integers below 2^24 are exact, and only larger ones pay for rounding."""
-    size = jnp.abs(leads.astype(jnp.float32)) + loss
-    bound = leads.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)
-    return least_over_rivals(bound, leader) / FULL_VOTE
+def taps_of(tokens: Int[Array, "length *texts"], width: int) -> list[Int[Array, "windows *texts"]]:
+    """Token j of every whole window, for each j."""
+    # One type on every path, or a window function's arithmetic could wrap on one of them only.
+    return [tokens[tap : tap + len(tokens) - width + 1].astype(jnp.int32) for tap in range(width)]
+
+
+def has_token(taps: list[Array]) -> Array:
+    """0 for a window of only PAD, which casts no vote, and 1 for any other. A mask would not vectorise."""
+    return jnp.minimum(reduce(jnp.maximum, taps), 1)
 
 
 class Votes(Network):
-    """Each voter gives each class between 0 and 1 votes, in steps of 1 / FULL_VOTE."""
+    """Each voter moves a margin by at most 1, and votes are counted in integers."""
 
     bias_step = 1 / FULL_VOTE
+    steps_per_vote: ClassVar[int] = FULL_VOTE
 
     @property
     @abc.abstractmethod
     def per_edit(self) -> int:
-        """The most votes that one edit removes and adds together."""
+        """G, the most that one edit moves a margin."""
 
     def _head_start(self) -> Array:
-        return jnp.rint(self.offsets() * FULL_VOTE).astype(jnp.int32)
+        return jnp.rint(self.offsets() * self.steps_per_vote).astype(jnp.int32)
+
+    def _loss(self, k: ArrayLike) -> Array:
+        return jnp.asarray(k).astype(jnp.float32) * (self.per_edit * self.steps_per_vote)
+
+    def _left_after(self, lead: Array, loss: Array) -> Array:
+        """A lead less a loss, in votes. Integers below 2^24 are exact, and only larger ones pay for rounding."""
+        size = jnp.abs(lead.astype(jnp.float32)) + loss
+        return (lead.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)) / self.steps_per_vote
 
     def _totals(self, pieces: Pieces, piece_totals: np.ndarray) -> np.ndarray:
         totals = pieces.sum_by_text(piece_totals, np.int64)
@@ -49,124 +53,3 @@ class Votes(Network):
 
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
         return np.zeros((len(tokens.lengths), max_k))
-
-
-class WindowVotes(Votes):
-    """The voters are the windows of characters."""
-
-    def __init__(self, width: int, n_classes: int) -> None:
-        require_range("the window", width, 1, MAX_WIDTH)
-        require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self._n_classes = int(width), n_classes
-
-    @property
-    def width(self) -> int:
-        return self._width
-
-    @property
-    def n_classes(self) -> int:
-        return self._n_classes
-
-    @property
-    def per_edit(self) -> int:
-        return 2 * self.width
-
-    @abc.abstractmethod
-    def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
-        """Integer votes from each window's tokens alone. `taps[j]` holds token j of every window."""
-
-    def votes(self, tokens: Int[Array, "length *texts"]) -> Int[Array, "windows classes *texts"]:
-        """The votes of all whole windows of `tokens`. It enforces what the bound assumes of `cast`."""
-        n_windows = len(tokens) - self.width + 1
-        # One type on every path, or arithmetic in `cast` could wrap on one of them only.
-        taps = [tokens[tap : tap + n_windows].astype(jnp.int32) for tap in range(self.width)]
-        # A window of only PAD, which is 0, casts no vote. A mask in place of this ceiling would not vectorise.
-        ceiling = FULL_VOTE * jnp.minimum(reduce(jnp.maximum, taps), 1)
-        return jnp.minimum(jnp.maximum(self.cast(taps), 0), ceiling[:, None]).astype(jnp.int16)
-
-    def _all_votes(self, tokens: Array) -> Array:
-        reach = self.width - 1
-        return self.votes(jnp.pad(tokens, (reach, 2 * reach + -(len(tokens) + reach) % self.width))).astype(jnp.int32)
-
-    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return (self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32) / FULL_VOTE
-
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        votes = self._all_votes(tokens)
-        totals = votes.sum(axis=0, dtype=jnp.int32) + self._head_start()
-        leader = jnp.argmax(totals)
-        removable = removable_support(support(votes, leader), self.width, max_k)
-        budget = jnp.asarray(k).astype(jnp.int32)
-        covered = jnp.minimum(budget, max_k)
-        kept = totals[leader] - totals - jnp.where(covered > 0, removable[covered - 1], 0)
-        # Past max_k, each further run holds at most what the best one does.
-        further = (budget - covered).astype(jnp.float32) * removable[0].astype(jnp.float32)
-        loss = further + budget.astype(jnp.float32) * (self.width * FULL_VOTE)
-        return least_left(kept, loss, leader)
-
-    def batch_logits(self, tokens: Tokens) -> np.ndarray:
-        pieces, reader = self._cut(tokens)
-        totals, _ = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, 0)
-        return self._totals(pieces, totals) / FULL_VOTE
-
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        pieces, reader = self._cut(tokens)
-        budgets = min(max_k, self._buckets[-1] // self.width)
-        piece_totals, removable = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
-        totals = self._totals(pieces, piece_totals)
-        leader = totals.argmax(axis=1)
-        # A piece of a long text that leans to another class measured the wrong support.
-        misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
-        _, removable[misled] = self._tally(pieces, reader, misled, leader[pieces.text[misled]], budgets)
-
-        lead = (totals.max(axis=1, keepdims=True) - totals).astype(np.float64)
-        lead[np.arange(len(lead)), leader] = np.inf
-        joined = join_pieces(removable, pieces.offsets, max_k)
-        kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
-        return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
-
-    def locality(self, n_tokens: int) -> Locality:
-        rivals = 1 - np.eye(self.n_classes)
-        return Locality(VoteWindows(self), Limits(self.per_edit * rivals, 0 * rivals, blind_window=-1.0), n_tokens)
-
-    @property
-    def _buckets(self) -> list[int]:
-        return [size + -size % self.width for size in _BUCKETS]
-
-    def _cut(self, tokens: Tokens) -> tuple[Pieces, PieceReader]:
-        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, self._buckets[-1])
-        return pieces, PieceReader(tokens, self._buckets[-1] + 2 * self.width)
-
-    def _tally(
-        self, pieces: Pieces, reader: PieceReader, chosen: np.ndarray, leader: np.ndarray | int, budgets: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Vote totals and removable support of the chosen pieces, each in the smallest bucket that fits."""
-        totals = np.empty((len(chosen), self.n_classes), np.int16)
-        removable = np.empty((len(chosen), budgets, self.n_classes), np.int16)
-        leaders = np.broadcast_to(leader, chosen.shape).astype(np.int32)
-        bucket_of = np.searchsorted(self._buckets[:-1], (pieces.text_end - pieces.start)[chosen])
-        for bucket in np.unique(bucket_of):
-            rows = np.flatnonzero(bucket_of == bucket)
-            windows = self._buckets[bucket]
-            totals[rows], removable[rows] = map_rows(
-                _tally_pieces,
-                self,
-                reader.read(pieces, windows + 2 * (self.width - 1), chosen[rows]),
-                leaders[rows],
-                row_values=max(windows, budgets * self.width) * self.n_classes,
-                budgets=budgets,
-            )
-        return totals, removable
-
-
-def _tally_pieces(network: WindowVotes, tokens: Array, leader: Array, budgets: int) -> tuple[Array, Array]:
-    with jax.named_scope("votes"):
-        votes = stored(network.votes(stored(tokens.T)))
-        # The last width - 1 windows belong to the next piece. They are here to complete runs.
-        totals = pairwise_sum(votes[: len(votes) - network.width + 1], axis=0)
-    if budgets == 0:
-        return totals.T, jnp.zeros((len(tokens), 0, network.n_classes), jnp.int16)
-    with jax.named_scope("one_pass_bound"):
-        leader = jnp.where(leader == _OWN_LEADER, jnp.argmax(totals, axis=0).astype(leader.dtype), leader)
-        removable = removable_support(stored(support(votes, stored(leader))), network.width, budgets)
-    return totals.T, jnp.moveaxis(removable, -1, 0)

@@ -1,7 +1,7 @@
-"""Train votes while they are soft, against several budgets at once."""
+"""Train the votes of words and of modules while they are soft, against several budgets at once."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,31 +11,28 @@ import optax
 from flax import nnx
 from jaxtyping import Array
 
-from lipjax.runtime.primitives import look_up
-from lipjax.text.alphabet import PAD
 from lipjax.text.batches import Batch, Duration, TextBatches
 from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.modules import ModuleVotes, shares
-from lipjax.text.votes.ngrams import NgramVotes, ngram_rows
+from lipjax.text.votes.network import has_token, taps_of
 from lipjax.text.votes.words import WORDS_PER_EDIT, WordVotes, word_scores
 from lipjax.text.words import SLOTS
 from lipjax.training.recipe import Recipe, warm_cosine
 
 _WINDOW = 5
-_TABLE_DURATION = Duration(batch_size=256, epochs=10, most_steps=6000)
+_TABLE_DURATION = Duration(batch_size=256, epochs=5, most_steps=6000)
 _MODULE_DURATION = Duration(batch_size=128, epochs=2, most_steps=2000)
 _TABLE_RATE, _MODULE_RATE = 0.2, 0.005
 _WEIGHT_DECAY, _PENALTY = 0.003, 0.05
 _FEW_CLASSES, _SMALL_CLASS = 4, 2000
-_TRAIN_K = 3.0
+_TRAIN_K = 1.5
 # The loss asks for three budgets at once, as multiples of train_k.
 _BUDGETS = (0.0, 1.0, 8 / 3)
 # In edits.
 _TEMPERATURE = 0.6
-_MOST_SCORES = 2**22
 _ATTENTION_SIZE, _ATTENTION_ROWS = 8, 2**18
 
 Summed = Callable[[Any, Array], Array]
@@ -51,27 +48,15 @@ class Table(nnx.Module):
         return np.clip(np.rint(np.asarray(self.scores[...]) * (FULL_VOTE / 2)), -127, 127).astype(np.int8)
 
 
-def _taps(pieces: Array, width: int) -> tuple[list[Array], Array]:
-    """Token j of every window, and which windows vote."""
-    taps = [pieces[:, tap : tap + pieces.shape[1] - width + 1] for tap in range(width)]
-    return taps, (reduce(jnp.bitwise_or, taps) != PAD)[..., None]
-
-
-def _by_ngrams(table: Table, pieces: Array, width: int) -> Array:
-    taps, votes = _taps(pieces, width)
-    scores = look_up(table.scores[...], jnp.stack(ngram_rows(taps, table.scores.shape[0]))).sum(axis=0)
-    return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
-
-
 def _by_words(table: Table, pieces: Array) -> Array:
     scores, votes = word_scores(table.scores[...], pieces)
     return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
 
 
 def _by_module(network: ModuleVotes, pieces: Array) -> Array:
-    taps, votes = _taps(pieces, network.width)
+    taps = taps_of(pieces.T, network.width)
     soft = shares(network.function, jnp.stack(taps, axis=-1).reshape(-1, network.width))
-    return jnp.where(votes, soft.reshape(*taps[0].shape, -1), 0).sum(axis=1)
+    return jnp.where(has_token(taps)[..., None] > 0, soft.reshape(*taps[0].shape, -1), 0).sum(axis=0)
 
 
 def _loss(module: Any, batch: Batch, summed: Summed, unit: float, train_k: float) -> Array:
@@ -81,12 +66,10 @@ def _loss(module: Any, batch: Batch, summed: Summed, unit: float, train_k: float
     return jnp.stack(terms).sum()
 
 
-def _objective(
-    corpus: Corpus, options: TrainOptions, summed: Summed, per_edit: int, usual_k: float
-) -> Callable[..., Array]:
+def _objective(corpus: Corpus, options: TrainOptions, summed: Summed, per_edit: int) -> Callable[..., Array]:
     """Among many classes a few words decide, so leads are small and the loss must ask for less."""
     scale = min(_FEW_CLASSES / corpus.n_classes, 1)
-    train_k = corpus.train_k(options, usual_k * scale)
+    train_k = corpus.train_k(options, _TRAIN_K * scale)
     return partial(_loss, summed=summed, unit=per_edit * scale, train_k=train_k / scale)
 
 
@@ -99,28 +82,9 @@ def _table_optimizer(corpus: Corpus, options: TrainOptions, steps: int) -> optax
     return optax.chain(optax.add_decayed_weights(penalty), adam) if counts.min() < _SMALL_CLASS else adam
 
 
-def _table_rows(corpus: Corpus, most: int) -> int:
-    """A power of two, and no more than the data can fill."""
-    return 1 << (min(most, max(2 * int(corpus.lengths.sum()), 1024)).bit_length() - 1)
-
-
-def vote_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
-    width, n_classes = options.window or _WINDOW, corpus.n_classes
-    batches = TextBatches(corpus, width, options, _TABLE_DURATION)
-    table = Table(_table_rows(corpus, min(_MOST_SCORES // min(n_classes, 4), 2 * _MOST_SCORES // n_classes)), n_classes)
-    loss = _objective(corpus, options, partial(_by_ngrams, width=width), 2 * width, _TRAIN_K)
-    return Recipe(
-        table,
-        loss,
-        _table_optimizer(corpus, options, batches.steps),
-        batches,
-        lambda done: NgramVotes(done.rounded(), width),
-    )
-
-
 def words_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
-    batches = TextBatches(corpus, 1, options, _TABLE_DURATION._replace(epochs=5), whole=SLOTS)
-    loss = _objective(corpus, options, _by_words, WORDS_PER_EDIT, _TRAIN_K / 2)
+    batches = TextBatches(corpus, 1, options, _TABLE_DURATION, whole=SLOTS)
+    loss = _objective(corpus, options, _by_words, WORDS_PER_EDIT)
     table = Table(corpus.n_tokens, corpus.n_classes)
     return Recipe(
         table, loss, _table_optimizer(corpus, options, batches.steps), batches, lambda done: WordVotes(done.rounded())
@@ -132,10 +96,8 @@ def module_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     if options.window_function:
         network = ModuleVotes(options.window_function, corpus.n_tokens, *sizes)
     else:
-        network = AttentionVotes.sized(
-            _table_rows(corpus, _ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes
-        )
+        network = AttentionVotes.sized(corpus.table_rows(_ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes)
     batches = TextBatches(corpus, network.width, options, _MODULE_DURATION)
-    loss = _objective(corpus, options, _by_module, network.per_edit, _TRAIN_K / 2)
+    loss = _objective(corpus, options, _by_module, network.per_edit)
     optimizer = optax.adam(warm_cosine(options.learning_rate or _MODULE_RATE, batches.steps))
     return Recipe(network, loss, optimizer, batches, lambda done: done)

@@ -16,7 +16,8 @@ from lipjax.text.local import Locality
 from lipjax.text.network import MAX_CLASSES
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE
-from lipjax.text.votes.network import Votes, least_left
+from lipjax.text.votes.contests import Race
+from lipjax.text.votes.network import Votes
 from lipjax.text.words import SLOTS
 
 WORDS_PER_EDIT = 3
@@ -61,8 +62,7 @@ class WordVotes(Votes):
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         totals = self.tally(tokens) + self._head_start()
-        loss = jnp.asarray(k).astype(jnp.float32) * (self.per_edit * FULL_VOTE)
-        return least_left(totals.max() - totals, loss, jnp.argmax(totals))
+        return self._left_after(Race(self.n_classes).least_lead(totals), self._loss(k))
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], 1, _PIECE)
@@ -73,7 +73,7 @@ class WordVotes(Votes):
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         logits = self.batch_logits(tokens)
-        return logits, np.diff(np.sort(logits)[:, -2:]) - self.per_edit * np.arange(1, max_k + 1)
+        return logits, Race(self.n_classes).least_lead(logits)[:, None] - self.per_edit * np.arange(1, max_k + 1)
 
     def locality(self, n_tokens: int) -> Locality:
         raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")

@@ -1,0 +1,83 @@
+"""How the sums of a model's channels decide among its classes.
+
+A channel's votes lie in [-1, 1], and totals are their sums. **Standings** are class scores as one class, the leader,
+sees them. They are linear in the totals, and no margin of the leader is below its least lead in the standings.
+Standings, logits and head starts count in halves of the totals' unit, so that integers stay integers. Arrays are
+NumPy's or JAX's, and may have leading axes of texts.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+# More classes would need more channels than one word of a table holds.
+MOST_DUELLISTS = 4
+
+
+@dataclass(frozen=True)
+class Race:
+    """Each class has a channel, and its logit is half the total."""
+
+    n_classes: int
+
+    @property
+    def n_channels(self) -> int:
+        return self.n_classes
+
+    def standings(self, totals: Any, leader: Any) -> Any:
+        return totals
+
+    def logits(self, totals: Any, head_start: Any) -> Any:
+        return totals + head_start
+
+    def least_lead(self, logits: Any) -> Any:
+        """The prediction's least lead in the standings, from the logits."""
+        ordered = logits.__array_namespace__().sort(logits, axis=-1)
+        return ordered[..., -1] - ordered[..., -2]
+
+
+@dataclass(frozen=True)
+class Duels:
+    """Each pair of classes has a channel, whose total is the first one's lead. A logit is half the least lead."""
+
+    n_classes: int
+
+    @property
+    def n_channels(self) -> int:
+        return self.n_classes * (self.n_classes - 1) // 2
+
+    @property
+    def _pairs(self) -> list[tuple[int, int]]:
+        return list(combinations(range(self.n_classes), 2))
+
+    def standings(self, totals: Any, leader: Any) -> Any:
+        weights = np.zeros((self.n_classes, self.n_classes, self.n_channels), totals.dtype)
+        for channel, (first, second) in enumerate(self._pairs):
+            weights[first, second, channel], weights[second, first, channel] = -2, 2
+        xp = totals.__array_namespace__()
+        own = xp.broadcast_to(xp.asarray(weights)[leader], (*totals.shape[:-1], *weights.shape[1:]))
+        return (own * totals[..., None, :]).sum(axis=-1)
+
+    def logits(self, totals: Any, head_start: Any) -> Any:
+        """`head_start` must be even."""
+        leads: list[list[Any]] = [[] for _ in range(self.n_classes)]
+        for channel, (first, second) in enumerate(self._pairs):
+            lead = totals[..., channel] + (head_start[first] - head_start[second]) // 2
+            leads[first].append(lead)
+            leads[second].append(-lead)
+        xp = totals.__array_namespace__()
+        return xp.stack([reduce(xp.minimum, own) for own in leads], axis=-1)
+
+    def least_lead(self, logits: Any) -> Any:
+        return 2 * logits.max(axis=-1)
+
+
+Contest = Race | Duels
+
+
+def contest_of(n_classes: int) -> Contest:
+    """Stored models depend on this choice."""
+    return Duels(n_classes) if n_classes <= MOST_DUELLISTS else Race(n_classes)

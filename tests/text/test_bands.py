@@ -1,0 +1,163 @@
+"""The default model's bands and duels, against plain enumeration and a plain forward pass."""
+
+from itertools import combinations, product
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import lipjax
+from lipjax.text.votes.contests import contest_of
+from lipjax.text.votes.hashes import gap_rows, ngram_rows
+from lipjax.text.votes.ngrams import NgramVotes
+from lipjax.text.votes.packed import PackedTable
+from tests import oracles, zoo
+from tests.text.test_soundness import slack
+from tests.zoo import random_text
+
+
+def rows_of(hashes, window, n_rows):
+    return [int(row) for row in hashes(list(jnp.asarray(window, jnp.int32)), n_rows)]
+
+
+def windows_of(model, text):
+    width = model.network.width
+    tokens = np.pad(model.alphabet.encode([text]).flat.astype(np.int32), width - 1)
+    return list(np.lib.stride_tricks.sliding_window_view(tokens, width).T)
+
+
+def plain_logits(model, text):
+    arrays, taps = model.network.to_stored()[1], windows_of(model, text)
+    scores, bands = arrays["scores"] / 64, arrays["bands"] / 8
+    strength = np.clip(
+        scores[np.array(ngram_rows([arrays["lowered"][tap] for tap in taps], len(scores))[-3:])].sum(axis=0), -1, 1
+    )
+    centres = bands[np.array(gap_rows(taps, len(bands)))]
+    totals = (np.abs(strength) * np.where(strength > 0, centres.min(axis=0) + 0.5, centres.max(axis=0) - 0.5)).sum(0)
+    if (n := len(model.classes)) > 4:
+        return totals / 2
+    leads = np.diag(np.full(n, np.inf))
+    for (first, second), total in zip(combinations(range(n), 2), totals, strict=True):
+        leads[first, second], leads[second, first] = total, -total
+    return leads.min(axis=1) / 2
+
+
+def enemies(text, other, width, n_classes, band):
+    """The tables that do their utmost to make `text` class 0 and `other` class 1. Shared bands get `band`."""
+    contest = contest_of(n_classes)
+    towards = np.ones(contest.n_channels, int) if n_classes <= 4 else 2 * np.eye(n_classes, dtype=int)[0] - 1
+    blank = zoo.ngram_votes(0, width, "abcdefghijklmnopq", n_classes)
+    scores, bands = np.zeros((2, 2**16, contest.n_channels), np.int8)
+    taps = [windows_of(blank, each) for each in (other, text)]
+    for own, sign in zip(taps, (-1, 1), strict=True):
+        scores[np.array(ngram_rows(own, len(scores))[-1])] = sign * 127 * towards
+    hostile, friendly = (np.array(gap_rows(own, len(bands))) for own in taps)
+    bands[hostile], bands[friendly] = -4 * towards, 4 * towards
+    bands[np.intersect1d(hostile, friendly)] = band * towards
+    return zoo.wrap(
+        NgramVotes(scores, bands, np.arange(19), width, n_classes), "abcdefghijklmnopq", drops_unknown=False
+    )
+
+
+@pytest.mark.parametrize(("width", "n_classes"), [(1, 2), (2, 2), (3, 5), (4, 2), (5, 4), (6, 2)])
+@pytest.mark.parametrize("edit", ["substitution", "insertion", "deletion"])
+def test_tables_built_for_one_edit_reach_the_bound_and_no_further(width, n_classes, edit):
+    with_p, with_q, without = (f"abcdefg{middle}hijklmn" for middle in ("p", "q", ""))
+    text, other = {"substitution": (with_p, with_q), "insertion": (without, with_q), "deletion": (with_p, without)}[
+        edit
+    ]
+    drops = []
+    for band in (-4, 0, 4):
+        model = enemies(text, other, width, n_classes, band)
+        before, after = model.logits([text, other])
+        assert before.argmax() == 0
+        bound = lipjax.certify(model, [text], max_k=1).margin_bound[0, 0]
+        drops.append(after[0] - after[1:].max() - bound)
+    assert min(drops) == 0
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 8])
+def test_windows_one_edit_apart_share_a_band(width):
+    rng, centre = np.random.default_rng(width), (width - 1) // 2
+    window = rng.integers(0, 2**16, width).tolist()
+    own = rows_of(gap_rows, window, 2**30)
+    assert len(set(own)) == width
+    for tap in range(width):
+        rest = window[:tap] + window[tap + 1 :]
+        assert rows_of(gap_rows, [*rest[:tap], 7, *rest[tap:]], 2**30)[tap] == own[tap]
+        if tap != centre:
+            assert own[tap] in rows_of(gap_rows, [7, *rest] if tap < centre else [*rest, 7], 2**30)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 4, 5, 11])
+def test_every_path_gives_the_plain_forward_pass(n_classes):
+    model, rng = zoo.ngram_votes(n_classes, 5, n_classes=n_classes, spread=60, lean=2), np.random.default_rng(0)
+    model.network.lowered[...] = jnp.int32([0, 1, 1, 3, 4])
+    texts = [random_text(rng, "abc?", length) for length in (1, 60, 61, 700)]
+    expected = [plain_logits(model, text) for text in texts]
+    np.testing.assert_array_equal(model.logits(texts), expected)
+    np.testing.assert_array_equal(model(model.encode(texts)), expected)
+    assert not model.logits([""]).any()
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_duels_are_sound_where_no_class_wins_them_all(n_classes):
+    rng, circles = np.random.default_rng(0), 0
+    for seed, bias in product(range(4), (0, 1.5)):
+        model = zoo.ngram_votes(seed, 2, "ab", n_classes, spread=100, lean=0).with_bias({1: bias})
+        texts = [random_text(rng, "ab?", 14) for _ in range(3)]
+        exact, ibp = lipjax.certify(model, texts, 2, "exact"), lipjax.certify(model, texts, 1, "ibp")
+        oracles.check_witnesses(model, texts, exact)
+        circles += (model.logits(texts).max(axis=1) < 0).sum()
+        for row, text in enumerate(texts):
+            worst = oracles.worst_margins(model, text, "ab?", 2)
+            assert (exact.margin_bound[row] <= worst).all()
+            assert ibp.margin_bound[row, 0] <= worst[0]
+            slack(model, text, "ab?", 1)
+    assert circles
+
+
+@pytest.mark.parametrize("n_classes", [3, 4])
+def test_exact_search_finds_the_closest_duel(n_classes):
+    """A bias moves each class's lead to just above or below what the worst edits take from it."""
+    rng = np.random.default_rng(0)
+    for leader, k in product(range(n_classes), (1, 2)):
+        model, text = zoo.ngram_votes(leader, 3, "ab", n_classes, lean=30), random_text(rng, "ab", 25)
+        ball = list(oracles.balls(text, "ab?", k))[-1]
+        least_lead = 2 * model.logits(ball)[:, leader].min()
+        below, above = (model.with_bias({leader: gap - least_lead}) for gap in (-0.04, 0.04))
+        assert below.predict([text]) == leader
+        assert [lipjax.certify(each, [text], k, "exact").radius[0] == k for each in (below, above)] == [False, True]
+
+
+def test_a_bias_moves_every_duel_of_its_class():
+    model, texts = zoo.ngram_votes(1, n_classes=4), ["abcabc", "cab?"]
+    np.testing.assert_array_equal(model.with_bias({2: -3}).logits(texts)[:, 2], model.logits(texts)[:, 2] - 1.5)
+
+
+@pytest.mark.parametrize(("largest", "columns"), [(4, 1), (4, 6), (4, 9), (127, 6), (127, 77)])
+def test_a_packed_table_gives_back_every_entry(largest, columns):
+    table = np.random.default_rng(0).integers(-largest, largest + 1, (256, columns)).astype(np.int8)
+    packed = PackedTable(table, largest)
+    np.testing.assert_array_equal(packed.unpacked(), table)
+    np.testing.assert_array_equal(packed(jnp.arange(256)), table)
+
+
+def test_tables_that_would_break_the_proof_are_refused():
+    table = np.zeros((4, 3), np.int8)
+    for bands, n_classes, message in ((table + 5, 3, "beyond"), (table - 5, 3, "beyond"), (table, 4, "do not fit")):
+        with pytest.raises(lipjax.LipjaxError, match=message):
+            NgramVotes(table, bands, np.arange(3), 5, n_classes)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_the_kernel_is_true_up_to_its_longest_text_and_refuses_more(n_classes):
+    towards = np.int8([[1] if n_classes == 2 else [1, -1, -1, -1, -1]] * 2)
+    model = zoo.wrap(NgramVotes(127 * towards, 4 * towards, np.arange(3), 1, n_classes), "a", False).with_bias(
+        {0: 1e5, 1: -1e5}
+    )
+    longest = np.ones(3 * 2**19, np.int32)
+    least = len(longest) + (2e5 if n_classes == 2 else 1e5) - 1
+    assert least - 4 < lipjax.margin_bound(model, longest, 1) <= least
+    with pytest.raises(lipjax.LipjaxError, match="length of a text"):
+        lipjax.margin_bound(model, np.append(longest, 1), 1)
