@@ -7,7 +7,6 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
 import numpy as np
 import typer
 from sklearn.cluster import KMeans
@@ -41,19 +40,22 @@ def verified(model: Any, test: Labelled, method: str = "lipschitz") -> np.ndarra
     return 100 * (is_right[:, None] & (result.radius[:, None] >= np.arange(9))).mean(axis=0)
 
 
-def measured(
-    data: Path, out: Path, name: str, method: str = "lipschitz", **options: Any
-) -> tuple[np.ndarray, list[str]]:
-    """A model's curve, and its cells: size, seconds of training and verified accuracy."""
+def trained(data: Path, out: Path, name: str, **options: Any) -> Path:
+    """The model's folder, with the seconds that training took."""
     folder = out / "-".join([name, *(f"{key}={Path(str(value)).name}" for key, value in options.items())])
     if not folder.exists():
         seconds, _ = timed(lambda: lipjax.train(data / name / "train.parquet", out=folder, progress=True, **options))
         (folder / "seconds").write_text(f"{seconds:.0f}")
-    model = lipjax.load(folder)
-    curve, size = (
-        verified(model, read_texts(data / name / "test.parquet"), method),
-        sum(x.nbytes for x in jax.tree.leaves(model)),
-    )
+    return folder
+
+
+def measured(
+    data: Path, out: Path, name: str, method: str = "lipschitz", **options: Any
+) -> tuple[np.ndarray, list[str]]:
+    """A model's curve, and its cells: the size of its folder, seconds of training and verified accuracy."""
+    folder = trained(data, out, name, **options)
+    curve = verified(lipjax.load(folder), read_texts(data / name / "test.parquet"), method)
+    size = sum(file.stat().st_size for file in folder.iterdir())
     return curve, [figure(size / 1e6), (folder / "seconds").read_text(), *(f"{curve[k]:.1f}" for k in SHOWN)]
 
 
@@ -67,7 +69,7 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
     models = {
         "votes": {},
         "LipsLev": {"arch": "lipslev"},
-        "RS-Del, not a proof": {"method": "rs-del", "deletion": 0.7, "epochs": 5},
+        "RS-Del, not a proof": {"method": "rs-del", "deletion": 0.9},
     }
     for name, axes in zip(names, sheet.subplots(1, len(names), sharey=True, squeeze=False).flat, strict=True):
         for title, options in models.items():
@@ -98,27 +100,30 @@ def voters(data: Path, out: Path, tokenizer: Path, size: Annotated[list[int] | N
     print_table(["model", "MB", "training, s", *HEADER], rows)
 
 
+def with_one_constant(model: Any, test: Labelled) -> float:
+    """Verified accuracy at k = 1 under the constant that holds for every text, before the rounding allowance."""
+    logits, constant = model.logits(test[0]), np.asarray(lipjax.lipschitz_constant(model))
+    leader = logits.argmax(axis=1)
+    is_safe = (logits.max(axis=1, keepdims=True) - logits > constant[leader]) | np.eye(len(constant), dtype=bool)[
+        leader
+    ]
+    return 100 * np.mean(is_safe.all(axis=1) & (np.array(model.classes)[leader] == test[1]))
+
+
 @app.command()
 def lipslev(data: Path, out: Path, epochs: float = 2, only: Annotated[list[str] | None, typer.Option()] = None) -> None:
-    """The paper's ablations over the norm, the depth and the width, under the sound constants."""
-    changes: list[dict[str, Any]] = [
-        {},
-        {"p": 1},
-        {"p": np.inf},
-        {"depth": 2},
-        {"depth": 3},
-        {"channels": 32},
-        {"channels": 256},
-    ]
-    rows = [
-        [
-            name,
-            ", ".join(f"{k} {v}" for k, v in change.items()) or "default",
-            *measured(data, out, name, arch="lipslev", epochs=epochs, **change)[1],
-        ]
-        for name, change in product(only or DATA_SETS, changes)
-    ]
-    print_table(["data", "LipsLev", "MB", "training, s", *HEADER], rows)
+    """The paper's ablations over the norm, the width and the depth, under the sound constants."""
+    changes: list[dict[str, Any]] = [{}, {"p": 1}, {"p": np.inf}, {"channels": 256}, {"channels": 32}]
+    changes += [{"channels": 32, "depth": depth} for depth in (2, 3)]
+    rows = []
+    for name, change in product(only or DATA_SETS, changes):
+        options = {"arch": "lipslev", "epochs": epochs, **change}
+        model, test = lipjax.load(trained(data, out, name, **options)), read_texts(data / name / "test.parquet")
+        figures = [*verified(model, test)[:3], with_one_constant(model, test)]
+        rows.append(
+            [name, ", ".join(f"{k} {v}" for k, v in change.items()) or "default", *(f"{x:.1f}" for x in figures)]
+        )
+    print_table(["data", "LipsLev", *HEADER[:3], "k = 1, one constant"], rows)
 
 
 def awkward_sets(news: Labelled, seed: int) -> dict[str, tuple[Labelled, Labelled]]:
@@ -140,10 +145,12 @@ def awkward_sets(news: Labelled, seed: int) -> dict[str, tuple[Labelled, Labelle
 
 
 @app.command()
-def awkward(data: Path, seed: int = 0) -> None:
-    """The default model's balanced accuracy on small, lopsided, short and many-class data."""
+def awkward(data: Path, seed: int = 0, also: Annotated[list[Path] | None, typer.Option()] = None) -> None:
+    """Balanced accuracy on small, lopsided, short and many-class data, and on further folders like DATA's."""
+    sets = awkward_sets(read_texts(data / "ag_news/train.parquet"), seed)
+    sets |= {own.name: (read_texts(own / "train.parquet"), read_texts(own / "test.parquet")) for own in also or []}
     rows = []
-    for name, (train, (texts, labels)) in awkward_sets(read_texts(data / "ag_news/train.parquet"), seed).items():
+    for name, (train, (texts, labels)) in sets.items():
         model = lipjax.train(*train)
         result = lipjax.certify(model, texts)
         predicted = np.array(model.classes)[result.prediction]

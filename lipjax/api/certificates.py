@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipjax.api.classifiers import Classifier, map_texts, predictor, require_model, scores_of
+from lipjax.api.classifiers import Classifier, map_texts, require_model, scores_of
 from lipjax.api.inputs import as_column, as_texts
 from lipjax.api.model import Model, require_finite
 from lipjax.api.result import Result, from_bounds, from_findings, proved_radius
@@ -46,13 +46,13 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
     require_range("work_limit", work_limit, 0, _MOST_WORK)
     logits, bounds = _one_pass(model, texts, max_k)
     allowances = _allowances(model, texts, max_k)
-    local, predict = model.network.locality(model.alphabet.size), predictor(scores_of(model))
+    local, scores = model.network.locality(model.alphabet.size), scores_of(model)
 
     def decide(row: int) -> Finding:
         if (bounds[row] > 0).all():
             return Finding(bounds[row])
         start = _standings(model, texts[row], logits[row])
-        search = TextSearch(local, model.characters, predict, texts[row], *start, bounds[row], allowances[row])
+        search = TextSearch(local, model.characters, scores, texts[row], *start, bounds[row], allowances[row])
         return search.run(work_limit)
 
     return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))

@@ -45,7 +45,7 @@ class TextModel(Model):
         return self.alphabet
 
     def with_bias(self, bias: Mapping[Any, float]) -> "TextModel":
-        """A copy that adds these amounts to the logits of these classes. Its certificates are of the moved decision."""
+        """A copy that adds these amounts to the leads of these classes. Its certificates are of the moved decision."""
         offsets = np.zeros(self.network.n_classes)
         for label, amount in bias.items():
             if (index := self.class_table.index_of(label)) is None:

@@ -29,9 +29,10 @@ def windows_of(model, text):
 def plain_logits(model, text):
     arrays, taps = model.network.to_stored()[1], windows_of(model, text)
     scores, bands = arrays["scores"] / 64, arrays["bands"] / 8
-    strength = np.clip(
-        scores[np.array(ngram_rows([arrays["lowered"][tap] for tap in taps], len(scores))[-3:])].sum(axis=0), -1, 1
-    )
+    summed = scores[np.array(ngram_rows([arrays["lowered"][tap] for tap in taps], len(scores))[-3:])].sum(axis=0)
+    if len(model.classes) > 4:
+        summed -= np.floor(32 * (summed.max(axis=1) + summed.min(axis=1)))[:, None] / 64
+    strength = np.clip(summed, -1, 1)
     centres = bands[np.array(gap_rows(taps, len(bands)))]
     totals = (np.abs(strength) * np.where(strength > 0, centres.min(axis=0) + 0.5, centres.max(axis=0) - 0.5)).sum(0)
     if (n := len(model.classes)) > 4:
@@ -101,7 +102,7 @@ def test_every_path_gives_the_plain_forward_pass(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [3, 4])
-def test_duels_are_sound_where_no_class_wins_them_all(n_classes):
+def test_duels_are_sound_and_decided_where_no_class_wins_them_all(n_classes):
     rng, circles = np.random.default_rng(0), 0
     for seed, bias in product(range(4), (0, 1.5)):
         model = zoo.ngram_votes(seed, 2, "ab", n_classes, spread=100, lean=0).with_bias({1: bias})
@@ -112,6 +113,8 @@ def test_duels_are_sound_where_no_class_wins_them_all(n_classes):
         for row, text in enumerate(texts):
             worst = oracles.worst_margins(model, text, "ab?", 2)
             assert (exact.margin_bound[row] <= worst).all()
+            assert exact.radius[row] == (worst > 0).sum()
+            assert (exact.witness[row] is None) == (worst[-1] > 0) or 0 in worst
             assert ibp.margin_bound[row, 0] <= worst[0]
             slack(model, text, "ab?", 1)
     assert circles

@@ -72,11 +72,11 @@ def test_the_least_margin_itself_is_found(kind, monkeypatch):
                 if (logits + bias).argmax() != leader:
                     continue
 
-                def predict(other, model=model, bias=bias):
-                    return (model.logits([other])[0] + bias).argmax()
+                def moved(texts, model=model, bias=bias):
+                    return model.logits(texts) + bias
 
                 search = TextSearch(
-                    local, model.alphabet, predict, text, leader, logits + bias, np.full(k, -1e3), np.full(k, 1e-3)
+                    local, model.alphabet, moved, text, leader, logits + bias, np.full(k, -1e3), np.full(k, 1e-3)
                 )
                 bound, witness = search.run(1e9)
                 assert (bound[-1] > 0, witness is None) == (gap > 0, gap > 0), (seed, k, gap)

@@ -1,4 +1,4 @@
-"""Forward passes over every neighbour. It shares nothing with exact search, so that it can be its oracle."""
+"""Forward passes over every neighbour. It uses nothing of exact search, so that it can be its oracle."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice

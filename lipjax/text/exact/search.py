@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from lipjax.text.alphabet import Alphabet
+from lipjax.text.baselines.brute_force import brute_force
 from lipjax.text.edits import Finding, spell
 from lipjax.text.exact.clusters import ClusterSearch, OutOfWork, Resolved
 from lipjax.text.exact.combine import Combinations
@@ -19,14 +20,14 @@ class TextSearch:
         self,
         local: Locality,
         alphabet: Alphabet,
-        predict: Callable[[str], int],
+        logits: Callable[[list[str]], np.ndarray],
         text: str,
         leader: int,
         standings: np.ndarray,
         one_pass: np.ndarray,
         allowance: np.ndarray,
     ) -> None:
-        self._local, self._alphabet, self._predict, self._text = local.seen_from(leader), alphabet, predict, text
+        self._local, self._alphabet, self._logits, self._text = local.seen_from(leader), alphabet, logits, text
         self._tokens = alphabet.encode([text]).flat
         self._leader = leader
         self._lead = standings[leader] - np.delete(standings, leader)
@@ -37,13 +38,24 @@ class TextSearch:
         self._witness: str | None = None
         self._horizon = len(one_pass)
         """The largest budget that is still worth searching."""
+        self._circled = False
+        """Whether the leader was still predicted where its standings had it behind, as in a circle of duels."""
 
     def run(self, work_limit: float) -> Finding:
         if all(np.isfinite(x).all() for x in (self._allowance, self._floor, *self._local.limits[:2])):
             with suppress(OutOfWork):
                 self._search(ClusterSearch(self._local, self._tokens, self._leader, work_limit))
+        if self._circled and (self._bound[: self._horizon] <= 0).any():
+            self._enumerate(work_limit)
         # What holds within more edits holds within fewer.
         return Finding(np.maximum.accumulate(self._bound[::-1])[::-1], self._witness)
+
+    def _enumerate(self, work_limit: float) -> None:
+        """Sums over windows cannot decide a circle, but forward passes can."""
+        keyboard = self._alphabet.keyboard
+        bound, witness = brute_force(self._logits, self._text, self._leader, keyboard, self._horizon, work_limit)
+        self._bound[: len(bound)] = np.maximum(self._bound[: len(bound)], bound)
+        self._witness = self._witness if witness is None else witness
 
     def _search(self, clusters: ClusterSearch) -> None:
         if self._bound[0] <= 0:
@@ -96,7 +108,8 @@ class TextSearch:
             if margins[rival] > self._allowance[budget]:
                 break
             candidate = spell(self._text, self._alphabet, combined.worst_edits(budget, int(rival)))
-            if self._predict(candidate) != self._leader:
+            if self._logits([candidate])[0].argmax() != self._leader:
                 self._witness, self._horizon = candidate, budget - 1
                 return True
+            self._circled |= bool(margins[rival] < -self._allowance[budget])
         return False

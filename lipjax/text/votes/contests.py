@@ -27,6 +27,10 @@ class Race:
     def n_channels(self) -> int:
         return self.n_classes
 
+    def slack(self, scores: Any, axis: int) -> Any:
+        """Twice the shift that centres a window's scores. It changes no lead, and lets a lone class use both ends."""
+        return scores.max(axis=axis, keepdims=True) + scores.min(axis=axis, keepdims=True)
+
     def standings(self, totals: Any, leader: Any) -> Any:
         return totals
 
@@ -52,6 +56,9 @@ class Duels:
     @property
     def _pairs(self) -> list[tuple[int, int]]:
         return list(combinations(range(self.n_classes), 2))
+
+    def slack(self, scores: Any, axis: int) -> Any:
+        return 0
 
     def standings(self, totals: Any, leader: Any) -> Any:
         weights = np.zeros((self.n_classes, self.n_classes, self.n_channels), totals.dtype)

@@ -28,8 +28,8 @@ from lipjax.text.votes.network import has_token, taps_of
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
 from lipjax.training.recipe import Recipe, warm_cosine
 
-# A character that carries more bits than this is nearly a word, as in Chinese, so fewer make a window.
-_WINDOW, _DENSE_WINDOW, _DENSE_BITS = 5, 3, 7
+# Long n-grams hardly recur under deletion, or where a character carries more bits than this, as in Chinese.
+_WINDOW, _SHORT_WINDOW, _DENSE_BITS = 5, 3, 7
 _DURATION = Duration(batch_size=512, epochs=8, most_steps=2500)
 _MOST_VOTES_IN_STEP = 2**21
 _SCORE_ROWS, _BAND_ROWS, _MOST_ENTRIES = 2**19, 2**21, 3 * 2**22
@@ -67,7 +67,7 @@ class SoftVotes(nnx.Module):
     def __call__(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
         taps, bands = taps_of(pieces.T, self.width), self.bands[...]
         summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
-        score = jnp.exp(self.log_scale[...]) * summed
+        score = jnp.exp(self.log_scale[...]) * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
         strength = score * jax.lax.rsqrt(1 + score**2)
         centres = stored(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
         room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
@@ -145,7 +145,7 @@ def _descent(rate: float, steps: int, least: float = -math.inf, most: float = ma
 
 
 def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
-    width = options.window or (_DENSE_WINDOW if corpus.bits_per_token() > _DENSE_BITS else _WINDOW)
+    width = options.window or (_SHORT_WINDOW if options.deletion or corpus.bits_per_token() > _DENSE_BITS else _WINDOW)
     length = float(np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH).mean()) + width
     batch_size = int(
         np.clip(_MOST_VOTES_IN_STEP / (length * contest_of(corpus.n_classes).n_channels), 8, _DURATION.batch_size)
@@ -167,7 +167,7 @@ def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
         # A small class is learned by heart, which would give its new texts to the others, so it must win by more.
         handicaps=_HANDICAP * np.log(counts / (counts + _LARGE_CLASS), dtype=np.float32),
         penalties=(penalty / _rarities(model, batches) ** 3).astype(np.float32),
-        price=max(_PRICE / corpus.n_classes, _LEAST_PRICE),
+        price=max(_PRICE / corpus.n_classes, _LEAST_PRICE * min(max(TUNED_LENGTH / length, 1), 4)),
     )
     speed = (options.learning_rate or _SCORE_RATE) / _SCORE_RATE
     optimizer = optax.partition(

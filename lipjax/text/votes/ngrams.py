@@ -79,6 +79,7 @@ class NgramVotes(Votes):
         """The votes of all whole windows of `tokens`."""
         taps = taps_of(tokens, self.width)
         score = reduce(jnp.add, map(self.scores, score_rows(tokens, self.lowered[...], self.width, self.scores.n_rows)))
+        score -= self.contest.slack(score, axis=1) >> 1
         centres = [self.bands(rows) for rows in gap_rows(taps, self.bands.n_rows)]
         reach = HALF_BAND + jnp.where(score > 0, reduce(jnp.minimum, centres), -reduce(jnp.maximum, centres))
         full = stored(FULL_SCORE * has_token(taps))[:, None]
@@ -106,7 +107,7 @@ class NgramVotes(Votes):
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, _PIECE)
         length = _PIECE + self.width - 1
         rows = PieceReader(tokens, length).read(pieces, length)
-        totals = map_rows(NgramVotes.tally, self, rows, row_values=_PIECE * max(self.n_channels, 32))
+        totals = map_rows(NgramVotes.tally, self, rows, row_values=_PIECE * max(self.n_channels, 16))
         return pieces.sum_by_text(totals, np.int64)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:

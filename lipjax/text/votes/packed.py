@@ -12,6 +12,7 @@ from lipjax.runtime.primitives import look_up, stored
 class PackedTable(nnx.Module):
     def __init__(self, table: np.ndarray, largest: int) -> None:
         """`table` is int8 [rows, columns], with a power of two of rows and no entry beyond ±largest."""
+        table = np.asarray(table)  # A masked array would hide entries from the checks.
         if table.dtype != np.int8 or table.ndim != 2 or not table.size or len(table).bit_count() != 1 or len(table) < 2:
             raise LipjaxError("a vote table must be an int8 matrix with a power of two of rows")
         if table.min() < -largest or table.max() > largest:
