@@ -1,7 +1,10 @@
 """Train LipsLev against its sound constant, or as published."""
 
 from functools import partial
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
@@ -17,6 +20,8 @@ from lipjax.training.recipe import Recipe, warm_cosine
 
 _TRAIN_K = 1.5
 _TEMPERATURE = 0.5
+# The constant grows with every entry of a later kernel, so those must move slowly or their noise swamps it.
+_LATER_RATE = 0.01
 
 
 def _logits(layers: Layers, batch: Batch) -> Array:
@@ -35,6 +40,19 @@ def _certified_loss(weights: LipsLevWeights, batch: Batch, train_k: float) -> Ar
 
 def _paper_loss(weights: LipsLevWeights, batch: Batch) -> Array:
     return batch.cross_entropy(_logits(weights.normalised_layers()[0], batch))
+
+
+def _start_as_one_layer(weights: LipsLevWeights) -> None:
+    """Make each later layer pass its input on. Random ones multiply the constant, and training does not recover."""
+    for kernel in weights.kernels[1:]:
+        n_taps, n_channels, _ = kernel.shape
+        kernel.set_value(
+            jnp.zeros(kernel.shape, jnp.float32).at[n_taps // 2].set(jnp.eye(n_channels, dtype=jnp.float32))
+        )
+
+
+def _in_later_layers(params: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, _: path[0].key == "kernels" and path[1].key > 0, params)
 
 
 def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
@@ -56,5 +74,9 @@ def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
         )
         return Recipe(weights, _paper_loss, optax.sgd(triangle, momentum=0.9), batches, LipsLevWeights.classifier)
     train_k = corpus.train_k(options, _TRAIN_K)
-    optimizer = optax.adam(warm_cosine(options.learning_rate or 0.03, batches.steps))
+    _start_as_one_layer(weights)
+    optimizer = optax.chain(
+        optax.adam(warm_cosine(options.learning_rate or 0.03, batches.steps)),
+        optax.masked(optax.scale(_LATER_RATE), _in_later_layers),
+    )
     return Recipe(weights, partial(_certified_loss, train_k=train_k), optimizer, batches, LipsLevWeights.classifier)

@@ -28,8 +28,7 @@ from lipjax.text.votes.network import has_token, taps_of
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
 from lipjax.training.recipe import Recipe, warm_cosine
 
-# Long n-grams hardly recur under deletion, or where a character carries more bits than this, as in Chinese.
-_WINDOW, _SHORT_WINDOW, _DENSE_BITS = 5, 3, 7
+_DENSE_BITS, _LONG_TEXT = 7, 700
 _DURATION = Duration(batch_size=512, epochs=8, most_steps=2500)
 _MOST_VOTES_IN_STEP = 2**21
 _SCORE_ROWS, _BAND_ROWS, _MOST_ENTRIES = 2**19, 2**21, 3 * 2**22
@@ -39,7 +38,7 @@ _COUNTED_STEPS = 200
 _TRAIN_K, _SHORT_TEXT = 3.0, 60
 _FIRST_SCALE, _LEAST_SCALE = 0.5, 0.1
 # The loss that is given up for e times the radius, shared among the classes.
-_PRICE, _LEAST_PRICE = 0.5, 0.03
+_PRICE, _LEAST_PRICE = 0.5, 0.04
 # The power q of the generalised cross-entropy (1 - p^q) / q, which lets go of texts that are far on the wrong side.
 _FORGIVENESS = 0.7
 _HANDICAP, _LARGE_CLASS = 0.6, 3000
@@ -130,6 +129,13 @@ def _rarities(model: SoftVotes, batches: TextBatches) -> np.ndarray:
     return (1 + np.log1p(n_texts / (counts + 1))) / 5
 
 
+def _usual_width(corpus: Corpus, options: TrainOptions, length: float) -> int:
+    """Long n-grams hardly recur under deletion or in a script such as Chinese. Long texts have votes to spare."""
+    if options.deletion or corpus.bits_per_token() > _DENSE_BITS:
+        return 3
+    return 6 if length > _LONG_TEXT else 5
+
+
 def _scale_for(train_k: float) -> float:
     return 0.3 + 0.65 * train_k
 
@@ -145,8 +151,9 @@ def _descent(rate: float, steps: int, least: float = -math.inf, most: float = ma
 
 
 def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
-    width = options.window or (_SHORT_WINDOW if options.deletion or corpus.bits_per_token() > _DENSE_BITS else _WINDOW)
-    length = float(np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH).mean()) + width
+    length = float(np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH).mean())
+    width = options.window or _usual_width(corpus, options, length)
+    length += width
     batch_size = int(
         np.clip(_MOST_VOTES_IN_STEP / (length * contest_of(corpus.n_classes).n_channels), 8, _DURATION.batch_size)
     )
@@ -157,7 +164,7 @@ def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     else:
         least, most = (
             _LEAST_SCALE,
-            _scale_for(_TRAIN_K * min(length / _SHORT_TEXT, max(length / TUNED_LENGTH, 1) ** 0.6)),
+            _scale_for(_TRAIN_K * min(length / _SHORT_TEXT, max(length / TUNED_LENGTH, 1))),
         )
     model = SoftVotes(corpus, width, float(np.clip(_FIRST_SCALE, least, most)))
     counts = np.bincount(corpus.targets, minlength=corpus.n_classes)
