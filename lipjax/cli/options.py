@@ -45,7 +45,7 @@ Keep = Annotated[
 
 Bias = Annotated[
     list[str] | None,
-    typer.Option(metavar="CLASS=X", help="Add X to a class's score, in units of the margin. Repeatable."),
+    typer.Option(metavar="CLASS=X", help="Add X to a class's lead, in units of the margin. Repeatable."),
 ]
 
 Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the clip's peak.")]

@@ -18,7 +18,7 @@ def _row(state: Array, n_rows: int) -> Array:
 
 
 def ngram_rows(taps: Sequence[Array], n_rows: int) -> list[Array]:
-    """The row of each window's centred 1- to R-gram."""
+    """The row of each window's centred 1- to R-gram, from the shortest."""
     centre = (len(taps) - 1) // 2
     outwards = sorted(range(len(taps)), key=lambda tap: (abs(tap - centre), -tap))
     states = accumulate((taps[tap] for tap in outwards), _mixed, initial=jnp.uint32(1))

@@ -5,7 +5,6 @@ accurate as a TF-IDF regression but proves little. A larger one hardens the vote
 """
 
 import math
-from functools import reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,25 +12,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import nnx
-from jax.lax import stop_gradient
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from lipjax.runtime.primitives import look_up, stored
-from lipjax.text.alphabet import Alphabet
 from lipjax.text.batches import LONGEST_STRETCH, Batch, Duration, TextBatches
 from lipjax.text.corpus import TUNED_LENGTH, Corpus
 from lipjax.text.options import TrainOptions
-from lipjax.text.votes.contests import Duels, contest_of
-from lipjax.text.votes.hashes import gap_rows
+from lipjax.text.votes.contests import Duels
 from lipjax.text.votes.network import has_token, taps_of
-from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
+from lipjax.text.votes.soft_ngrams import SoftVotes
 from lipjax.training.recipe import Recipe, warm_cosine
 
 _DENSE_BITS, _LONG_TEXT = 7, 700
 _DURATION = Duration(batch_size=512, epochs=8, most_steps=2500)
 _MOST_VOTES_IN_STEP = 2**21
-_SCORE_ROWS, _BAND_ROWS, _MOST_ENTRIES = 2**19, 2**21, 3 * 2**22
 _SCORE_RATE, _BAND_RATE, _SCALE_RATE = 0.1, 0.03, 0.05
 _PENALTY = 1.2
 _COUNTED_STEPS = 200
@@ -42,55 +35,6 @@ _PRICE, _LEAST_PRICE = 0.5, 0.04
 # The power q of the generalised cross-entropy (1 - p^q) / q, which lets go of texts that are far on the wrong side.
 _FORGIVENESS = 0.7
 _HANDICAP, _LARGE_CLASS = 0.6, 3000
-# A score keeps learning where its bands are shut, or they would never have cause to open.
-_LEAST_REACH = 0.2
-# Trained votes approach their ends slowly, and stored ones are clipped.
-_HARDENING = 1.3
-
-
-class SoftVotes(nnx.Module):
-    def __init__(self, corpus: Corpus, width: int, scale: float) -> None:
-        assert isinstance(corpus.alphabet, Alphabet)
-        self.width, self.contest = width, contest_of(corpus.n_classes)
-        n_channels = self.contest.n_channels
-        self.scores, self.bands = (
-            nnx.Param(jnp.zeros((corpus.table_rows(min(most, _MOST_ENTRIES // n_channels)), n_channels), jnp.float32))
-            for most in (_SCORE_ROWS, _BAND_ROWS)
-        )
-        self.lowered = nnx.Variable(jnp.asarray(corpus.alphabet.lowered()))
-        self.log_scale = nnx.Param(jnp.float32(math.log(scale)))
-
-    def rows(self, pieces: Array) -> Array:
-        return jnp.stack(score_rows(pieces.T, self.lowered[...], self.width, self.scores.shape[0]))
-
-    def __call__(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
-        taps, bands = taps_of(pieces.T, self.width), self.bands[...]
-        summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
-        score = jnp.exp(self.log_scale[...]) * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
-        strength = score * jax.lax.rsqrt(1 + score**2)
-        centres = stored(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
-        room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
-        # The narrowest bands share the gradient evenly.
-        least = stop_gradient(reduce(jnp.minimum, room))
-        binding = [(side == least).astype(jnp.float32) for side in room]
-        reach = 0.5 + reduce(jnp.add, map(jnp.multiply, binding, room)) / reduce(jnp.add, binding)
-        leak = (strength - stop_gradient(strength)) * jax.nn.relu(_LEAST_REACH - 0.5 - least)
-        return strength * reach + leak
-
-    def classifier(self) -> NgramVotes:
-        scale = math.exp(self.log_scale[...])
-        # Steps finer than the scores' own noise would only make the file larger.
-        step = min(math.ceil(4 * scale), 16)
-        scores = step * np.rint(np.asarray(self.scores[...]) * (_HARDENING * scale * FULL_SCORE / step))
-        bands = np.rint(np.asarray(self.bands[...]) * (2 * HALF_BAND))
-        scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
-        return NgramVotes(
-            scores.astype(np.int8),
-            bands.astype(np.int8),
-            np.asarray(self.lowered[...]),
-            self.width,
-            self.contest.n_classes,
-        )
 
 
 class Objective(NamedTuple):
@@ -103,11 +47,10 @@ class Objective(NamedTuple):
         voting = has_token(taps_of(batch.pieces.T, model.width)).astype(jnp.float32)[..., None]
         totals, lengths = (batch.sum_by_text(x.sum(axis=0)) for x in (voting * model(batch.pieces), voting))
         edits = model.contest.standings(totals, batch.targets) / (2 * model.width)
-        # As in TF-IDF, a long text counts no more than a short one.
+        # A long text gathers more noise, so it needs a larger lead to be as sure.
         temperature = jnp.exp(model.log_scale[...]) * jnp.sqrt(jnp.maximum(lengths, 1) / self.usual_length)
-        losses = optax.softmax_cross_entropy_with_integer_labels(
-            edits / temperature + self.handicaps[None], batch.targets
-        )
+        logits = edits / temperature + self.handicaps[None]
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
         if isinstance(model.contest, Duels):
             losses = -jnp.expm1(-_FORGIVENESS * losses) / _FORGIVENESS
         penalty = (self.penalties[:, None] * model.scores[...] ** 2).sum()
@@ -150,32 +93,37 @@ def _descent(rate: float, steps: int, least: float = -math.inf, most: float = ma
     return optax.chain(rmsprop, optax.stateless(clipped))
 
 
+def _scale_limits(options: TrainOptions, length: float) -> tuple[float, float]:
+    """A budget that was asked for fixes the scale. Otherwise the texts' length caps it."""
+    if options.train_k is not None or options.deletion:
+        return (_scale_for(options.train_k or 0),) * 2
+    return _LEAST_SCALE, _scale_for(_TRAIN_K * min(length / _SHORT_TEXT, max(length / TUNED_LENGTH, 1)))
+
+
+def _objective(corpus: Corpus, length: float, model: SoftVotes, batches: TextBatches) -> Objective:
+    counts = np.bincount(corpus.targets, minlength=corpus.n_classes)
+    penalty = (
+        _PENALTY * min(_LARGE_CLASS / counts.min(), 1) ** 0.5 * length / (TUNED_LENGTH * 4 * model.width * counts.sum())
+    )
+    return Objective(
+        length,
+        # A small class is learned by heart, which would give its new texts to the others, so it must win by more.
+        handicaps=_HANDICAP * np.log(counts / (counts + _LARGE_CLASS), dtype=np.float32),
+        # As in TF-IDF, common n-grams count for little.
+        penalties=(penalty / _rarities(model, batches) ** 3).astype(np.float32),
+        # In a short text a clipped keyword has few other words to outvote, so hardening costs less.
+        price=max(_PRICE / corpus.n_classes, _LEAST_PRICE * min(max(TUNED_LENGTH / length, 1), 4)),
+    )
+
+
 def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
     length = float(np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH).mean())
     width = options.window or _usual_width(corpus, options, length)
     length += width
-    batch_size = int(
-        np.clip(_MOST_VOTES_IN_STEP / (length * contest_of(corpus.n_classes).n_channels), 8, _DURATION.batch_size)
-    )
-    batches = TextBatches(corpus, width, options, _DURATION._replace(batch_size=batch_size))
-
-    if options.train_k is not None or options.deletion:
-        least = most = _scale_for(options.train_k or 0)
-    else:
-        least, most = (
-            _LEAST_SCALE,
-            _scale_for(_TRAIN_K * min(length / _SHORT_TEXT, max(length / TUNED_LENGTH, 1))),
-        )
+    least, most = _scale_limits(options, length)
     model = SoftVotes(corpus, width, float(np.clip(_FIRST_SCALE, least, most)))
-    counts = np.bincount(corpus.targets, minlength=corpus.n_classes)
-    penalty = _PENALTY * min(_LARGE_CLASS / counts.min(), 1) ** 0.5 * length / (TUNED_LENGTH * 4 * width * counts.sum())
-    objective = Objective(
-        length,
-        # A small class is learned by heart, which would give its new texts to the others, so it must win by more.
-        handicaps=_HANDICAP * np.log(counts / (counts + _LARGE_CLASS), dtype=np.float32),
-        penalties=(penalty / _rarities(model, batches) ** 3).astype(np.float32),
-        price=max(_PRICE / corpus.n_classes, _LEAST_PRICE * min(max(TUNED_LENGTH / length, 1), 4)),
-    )
+    batch_size = int(np.clip(_MOST_VOTES_IN_STEP / (length * model.contest.n_channels), 8, _DURATION.batch_size))
+    batches = TextBatches(corpus, width, options, _DURATION._replace(batch_size=batch_size))
     speed = (options.learning_rate or _SCORE_RATE) / _SCORE_RATE
     optimizer = optax.partition(
         {
@@ -185,4 +133,4 @@ def ngram_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
         },
         lambda params: jax.tree.map_with_path(lambda path, _: path[0].key, params),
     )
-    return Recipe(model, objective.loss, optimizer, batches, SoftVotes.classifier)
+    return Recipe(model, _objective(corpus, length, model, batches).loss, optimizer, batches, SoftVotes.classifier)

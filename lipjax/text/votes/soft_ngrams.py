@@ -1,0 +1,70 @@
+"""The default model in floats, for training. Its scores are multiplied by a scale that is trained too."""
+
+import math
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.lax import stop_gradient
+from jaxtyping import Array, Float
+
+from lipjax.runtime.primitives import look_up, stored
+from lipjax.text.alphabet import Alphabet
+from lipjax.text.corpus import Corpus
+from lipjax.text.votes.contests import contest_of
+from lipjax.text.votes.hashes import gap_rows
+from lipjax.text.votes.network import taps_of
+from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
+
+_SCORE_ROWS, _BAND_ROWS, _MOST_ENTRIES = 2**19, 2**21, 3 * 2**22
+# A score keeps learning where its bands are shut, or they would never have cause to open.
+_LEAST_REACH = 0.2
+# Trained votes approach their ends slowly, and stored ones are clipped.
+_HARDENING = 1.3
+
+
+class SoftVotes(nnx.Module):
+    def __init__(self, corpus: Corpus, width: int, scale: float) -> None:
+        assert isinstance(corpus.alphabet, Alphabet)
+        self.width, self.contest = width, contest_of(corpus.n_classes)
+        n_channels = self.contest.n_channels
+        self.scores, self.bands = (
+            nnx.Param(jnp.zeros((corpus.table_rows(min(most, _MOST_ENTRIES // n_channels)), n_channels), jnp.float32))
+            for most in (_SCORE_ROWS, _BAND_ROWS)
+        )
+        self.lowered = nnx.Variable(jnp.asarray(corpus.alphabet.lowered()))
+        self.log_scale = nnx.Param(jnp.float32(math.log(scale)))
+
+    def rows(self, pieces: Array) -> Array:
+        return jnp.stack(score_rows(pieces.T, self.lowered[...], self.width, self.scores.shape[0]))
+
+    def __call__(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
+        taps, bands = taps_of(pieces.T, self.width), self.bands[...]
+        summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
+        score = jnp.exp(self.log_scale[...]) * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
+        strength = score * jax.lax.rsqrt(1 + score**2)
+        centres = stored(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
+        room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
+        # The narrowest bands share the gradient evenly.
+        least = stop_gradient(reduce(jnp.minimum, room))
+        binding = [(side == least).astype(jnp.float32) for side in room]
+        reach = 0.5 + reduce(jnp.add, map(jnp.multiply, binding, room)) / reduce(jnp.add, binding)
+        leak = (strength - stop_gradient(strength)) * jax.nn.relu(_LEAST_REACH - 0.5 - least)
+        return strength * reach + leak
+
+    def classifier(self) -> NgramVotes:
+        scale = math.exp(self.log_scale[...])
+        # Steps finer than the scores' own noise would only make the file larger.
+        step = min(math.ceil(4 * scale), 16)
+        scores = step * np.rint(np.asarray(self.scores[...]) * (_HARDENING * scale * FULL_SCORE / step))
+        bands = np.rint(np.asarray(self.bands[...]) * (2 * HALF_BAND))
+        scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
+        return NgramVotes(
+            scores.astype(np.int8),
+            bands.astype(np.int8),
+            np.asarray(self.lowered[...]),
+            self.width,
+            self.contest.n_classes,
+        )
