@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 import typer
 from sklearn.cluster import KMeans
@@ -52,10 +53,11 @@ def trained(data: Path, out: Path, name: str, **options: Any) -> Path:
 def measured(
     data: Path, out: Path, name: str, method: str = "lipschitz", **options: Any
 ) -> tuple[np.ndarray, list[str]]:
-    """A model's curve, and its cells: the size of its folder, seconds of training and verified accuracy."""
+    """A model's curve, and its cells: its size in memory, seconds of training and verified accuracy."""
     folder = trained(data, out, name, **options)
-    curve = verified(lipjax.load(folder), read_texts(data / name / "test.parquet"), method)
-    size = sum(file.stat().st_size for file in folder.iterdir())
+    model = lipjax.load(folder)
+    curve = verified(model, read_texts(data / name / "test.parquet"), method)
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(model))
     return curve, [figure(size / 1e6), (folder / "seconds").read_text(), *(f"{curve[k]:.1f}" for k in SHOWN)]
 
 
@@ -91,12 +93,11 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
 
 @app.command()
 def voters(data: Path, out: Path, tokenizer: Path, size: Annotated[list[int] | None, typer.Option()] = None) -> None:
-    """Attention at several embedding sizes, and words through a tokenizer.json, on AG News."""
-    models = {f"attention, size {n}": {"arch": "attention", "embedding": n} for n in size or (2, 4, 8, 16)}
-    rows = [
-        [title, *measured(data, out, "ag_news", **how)[1]]
-        for title, how in (models | {"words": {"tokenizer": tokenizer}}).items()
-    ]
+    """Other budgets, attention at several embedding sizes, and words through a tokenizer.json, on AG News."""
+    models: dict[str, dict[str, Any]] = {f"votes, train_k {k}": {"train_k": k} for k in (1, 8)}
+    models |= {f"attention, size {n}": {"arch": "attention", "embedding": n} for n in size or (1, 2, 8, 16)}
+    models["words"] = {"tokenizer": tokenizer}
+    rows = [[title, *measured(data, out, "ag_news", **how)[1]] for title, how in models.items()]
     print_table(["model", "MB", "training, s", *HEADER], rows)
 
 

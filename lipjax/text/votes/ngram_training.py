@@ -96,7 +96,9 @@ def _descent(rate: float, steps: int, least: float = -math.inf, most: float = ma
 def _scale_limits(options: TrainOptions, length: float) -> tuple[float, float]:
     """A budget that was asked for fixes the scale. Otherwise the texts' length caps it."""
     if options.train_k is not None or options.deletion:
-        return (_scale_for(options.train_k or 0),) * 2
+        budget = options.train_k or 0
+        # One or two edits are best withstood by votes nearly as hard as for three.
+        return (_scale_for(max(budget, math.sqrt(_TRAIN_K * budget))),) * 2
     return _LEAST_SCALE, _scale_for(_TRAIN_K * min(length / _SHORT_TEXT, max(length / TUNED_LENGTH, 1)))
 
 
