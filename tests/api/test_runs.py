@@ -180,10 +180,11 @@ def test_four_devices_certify_and_train_like_one():
         with launch("certify", model, *CERTIFY[2:], **flags) as process:
             assert process.wait() == 0, process.stderr.read()
         assert_whole(model)
-    with launch("train", "in.parquet", "--out", "four", "--epochs", "3", "--arch", "lipslev", **flags) as process:
-        assert process.wait() == 0, process.stderr.read()
-    alone = lipjax.train("in.parquet", epochs=3, arch="lipslev").logits(TEXTS)
-    np.testing.assert_allclose(lipjax.load("four").logits(TEXTS), alone, atol=0.01 * np.abs(alone).max())
+    for arch, tolerance in (("lipslev", 0.01), ("vote", 0.05)):
+        with launch("train", "in.parquet", "--out", "four", "--epochs", "3", "--arch", arch, **flags) as process:
+            assert process.wait() == 0, process.stderr.read()
+        alone = lipjax.train("in.parquet", epochs=3, arch=arch).logits(TEXTS)
+        np.testing.assert_allclose(lipjax.load("four").logits(TEXTS), alone, atol=tolerance * np.abs(alone).max())
 
 
 def two_processes(*more, **environment):

@@ -123,14 +123,21 @@ def test_duels_are_sound_and_decided_where_no_class_wins_them_all(n_classes):
 @pytest.mark.parametrize("n_classes", [3, 4])
 def test_exact_search_finds_the_closest_duel(n_classes):
     """A bias moves each class's lead to just above or below what the worst edits take from it."""
-    rng = np.random.default_rng(0)
+    rng, broken = np.random.default_rng(0), 0
     for leader, k in product(range(n_classes), (1, 2)):
         model, text = zoo.ngram_votes(leader, 3, "ab", n_classes, lean=30), random_text(rng, "ab", 25)
         ball = list(oracles.balls(text, "ab?", k))[-1]
         least_lead = 2 * model.logits(ball)[:, leader].min()
-        below, above = (model.with_bias({leader: gap - least_lead}) for gap in (-0.04, 0.04))
-        assert below.predict([text]) == leader
-        assert [lipjax.certify(each, [text], k, "exact").radius[0] == k for each in (below, above)] == [False, True]
+        for gap in (-0.04, 0.04):
+            moved = model.with_bias({leader: gap - least_lead})
+            assert moved.predict([text]) == leader
+            worst = oracles.margins(moved.logits(ball), leader).min()
+            # Below it, the leader can still win by a circle.
+            assert (lipjax.certify(moved, [text], k, "exact").radius[0] == k) == (worst > 0) >= (gap > 0)
+            if k == 1:
+                assert lipjax.certify(moved, [text], 1, "ibp").margin_bound[0, 0] == pytest.approx(gap, abs=1 / 64)
+            broken += worst < 0
+    assert broken
 
 
 def test_a_bias_moves_every_duel_of_its_class():
