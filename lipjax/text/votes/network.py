@@ -47,6 +47,10 @@ class Votes(Network):
         size = jnp.abs(lead.astype(jnp.float32)) + loss
         return (lead.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)) / self.steps_per_vote
 
+    def _left_by_budget(self, leads: np.ndarray, max_k: int) -> np.ndarray:
+        """[texts, max_k]: each text's least lead, in votes, less what 1 to max_k edits can take."""
+        return leads[:, None] - self.per_edit * np.arange(1, max_k + 1)
+
     def _totals(self, pieces: Pieces, piece_totals: np.ndarray) -> np.ndarray:
         totals = pieces.sum_by_text(piece_totals, np.int64)
         return totals if self.bias is None else totals + np.asarray(self._head_start())

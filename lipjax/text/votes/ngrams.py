@@ -116,7 +116,7 @@ class NgramVotes(Votes):
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         logits = self.batch_logits(tokens)
-        return logits, self.contest.least_lead(logits)[:, None] - self.per_edit * np.arange(1, max_k + 1)
+        return logits, self._left_by_budget(self.contest.least_lead(logits), max_k)
 
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         return self.linear_scores(self._batch_totals(tokens), logits.argmax(axis=1)) + np.asarray(self.offsets())

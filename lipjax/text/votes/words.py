@@ -73,7 +73,7 @@ class WordVotes(Votes):
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         logits = self.batch_logits(tokens)
-        return logits, Race(self.n_classes).least_lead(logits)[:, None] - self.per_edit * np.arange(1, max_k + 1)
+        return logits, self._left_by_budget(Race(self.n_classes).least_lead(logits), max_k)
 
     def locality(self, n_tokens: int) -> Locality:
         raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")
