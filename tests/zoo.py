@@ -1,5 +1,7 @@
 """Tiny models, small enough to enumerate."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -22,6 +24,12 @@ AWKWARD = "İΣς\u0301😀\0 Zi"
 def wrap(network, characters, drops_unknown):
     alphabet = Alphabet.ignoring_case(list(characters), drops_unknown)
     return TextModel(network, alphabet, with_names(range(network.n_classes), None))
+
+
+def folding(model):
+    """The same network, with white space as its pad and with characters that are dropped."""
+    alphabet = replace(model.alphabet, blank=" \n", ignored="\u200b\u0301\r")
+    return TextModel(model.network, alphabet, model.class_table)
 
 
 def raw_lipslev(rng, n_characters, depth, window, channels=3, n_classes=3, signs=False):
@@ -47,16 +55,14 @@ def from_tables(tables, head, characters, kernels=(), p=2):
     return wrap(network, characters, drops_unknown=True)
 
 
-def ngram_votes(seed, width=3, characters="abc", n_classes=3, spread=24, lean=16):
+def ngram_votes(seed, width=3, characters="abc", n_classes=3, spread=24, lean=16, **reading):
     """Random tables that lean towards one class."""
     rng, contest = np.random.default_rng(seed), contest_of(n_classes)
     standings = contest.standings(np.eye(contest.n_channels), seed % n_classes)
     towards = np.sign(standings[:, seed % n_classes] - standings.mean(axis=1))
     scores = rng.integers(-spread, spread + 1, (256, contest.n_channels)) + lean * towards
     bands = np.clip(rng.integers(-4, 5, (512, contest.n_channels)) + 3 * towards, -4, 4)
-    network = NgramVotes(
-        scores.astype(np.int8), bands.astype(np.int8), np.arange(len(characters) + 2), width, n_classes
-    )
+    network = NgramVotes(scores.astype(np.int8), bands.astype(np.int8), width, n_classes, **reading)
     return wrap(network, characters, drops_unknown=False)
 
 
@@ -155,3 +161,20 @@ class Convolution(nnx.Module):
 
     def __call__(self, tokens):
         return self.head(nnx.relu(self.hidden(self.embed(tokens).ravel())))
+
+
+def _shifted(first, last, start):
+    return {point: start + point - ord(first) for point in range(ord(first), ord(last) + 1)}
+
+
+DISGUISES = {
+    "case": str.swapcase,
+    "look-alikes": lambda text: text.translate(str.maketrans("aceijopsxyABEHIKMNOPTX", "асеіјорѕхуАВЕНІКМΝΟРТХ")),
+    "full width": lambda text: text.translate(_shifted("!", "~", 0xFF01) | {32: 0x3000}),
+    "mathematical": lambda text: text.translate(_shifted("a", "z", 0x1D41A) | _shifted("0", "9", 0x1D7D8)),
+    "accents": lambda text: text.translate(str.maketrans("aeilnoACE", "àêíłñøÅÇÉ")),
+    "combining accents": lambda text: text.replace("e", "e\u0301\u0336").replace("a", "a\u0308"),
+    "invisible": lambda text: "\ufeff\u202e" + "\u200b\xad".join(text) + "\U000e0041\ufe0f",
+    "white space": lambda text: text.replace(" t", "\r\nt").replace(" a", "\ta").replace(" ", "\xa0"),
+    "ends": lambda text: "\n\t  " + text + " " * 200 + "\r\n",
+}

@@ -14,29 +14,30 @@ from lipjax.text.votes.words import WordVotes
 
 if TYPE_CHECKING:
     from lipjax.text.corpus import Corpus
-    from lipjax.training.recipe import Recipe
+    from lipjax.training.recipe import Recipe, Trials
 
 
 class Architecture(NamedTuple):
     network: type[Network]
     recipe_name: str
     """Named, not imported, so that certifying does not wait for Optax."""
-    drops_unknown: bool
-    rarest_character: float
-    """Characters with a smaller share of the training data count as unknown."""
-    keeps_case: bool = False
+    folds: bool = True
+    """Whether its alphabet has the free changes."""
+    tunes: bool = False
+    """Whether its recipe comes from trials on validation rows."""
 
-    def recipe(self, corpus: "Corpus", options: TrainOptions) -> "Recipe":
-        return resolve_name(self.recipe_name)(corpus, options)
+    def recipe(
+        self, corpus: "Corpus", options: TrainOptions, validation: "Corpus | None", trials: "Trials"
+    ) -> "Recipe":
+        return resolve_name(self.recipe_name)(corpus, options, *(validation, trials) * self.tunes)
 
 
 ARCHITECTURES = {
-    "vote": Architecture(NgramVotes, "lipjax.text.votes.ngram_training:ngram_recipe", False, 0.0, keeps_case=True),
-    "attention": Architecture(AttentionVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
-    "module": Architecture(ModuleVotes, "lipjax.text.votes.training:module_recipe", False, 0.0),
-    "words": Architecture(WordVotes, "lipjax.text.votes.training:words_recipe", False, 0.0),
-    # A rare character's row is hardly trained, yet it counts in the constant as much as any other.
-    "lipslev": Architecture(LipsLev, "lipjax.text.lipslev.training:lipslev_recipe", True, 1e-5),
+    "vote": Architecture(NgramVotes, "lipjax.text.votes.tuning:tuned_recipe", tunes=True),
+    "attention": Architecture(AttentionVotes, "lipjax.text.votes.training:module_recipe"),
+    "module": Architecture(ModuleVotes, "lipjax.text.votes.training:module_recipe"),
+    "words": Architecture(WordVotes, "lipjax.text.votes.training:words_recipe", folds=False),
+    "lipslev": Architecture(LipsLev, "lipjax.text.lipslev.training:lipslev_recipe", folds=False),
 }
 
 

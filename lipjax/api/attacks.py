@@ -14,8 +14,8 @@ from lipjax.api.result import Result, from_findings
 from lipjax.api.text_model import TextModel
 from lipjax.errors import require_range
 from lipjax.text.alphabet import Alphabet
-from lipjax.text.baselines.charmer import Scorer, charmer, forward_scorer, local_scorer
-from lipjax.text.edits import Finding
+from lipjax.text.baselines.charmer import POSITIONS, Scorer, charmer, forward_scorer, local_scorer
+from lipjax.text.edits import Finding, search_plainly
 
 _PRINTABLE = string.ascii_letters + string.digits + string.punctuation + " "
 
@@ -37,19 +37,25 @@ def attack(classifier: Any, inputs: Any, max_k: int | None = None, **options: An
 
 
 def _charmer(
-    classifier: Classifier, texts: Iterable[str], max_k: int, *, positions: int = 20, characters: str | None = None
+    classifier: Classifier,
+    texts: Iterable[str],
+    max_k: int,
+    *,
+    positions: int = POSITIONS,
+    characters: str | None = None,
 ) -> Result:
     require_range("max_k", max_k, 1, MAX_K)
     require_range("positions", positions, 1, 10**6)
     texts, scores = as_texts(texts), scores_of(classifier)
+    alphabet: Alphabet | None
     if isinstance(classifier, TextModel) and isinstance(classifier.alphabet, Alphabet):
         alphabet, logits, keyboard = classifier.alphabet, classifier.logits(texts), classifier.alphabet.keyboard
-        local, bias = classifier.network.locality(alphabet.size), np.asarray(classifier.network.offsets())
+        local, bias = classifier.network.locality(alphabet.typeable), np.asarray(classifier.network.offsets())
 
         def scorer(leader: int, text: str) -> Scorer:
-            return local_scorer(local.seen_from(leader), alphabet, bias, text)
+            return local_scorer(local.seen_from(leader), classifier.characters, bias, text)
     else:
-        logits, keyboard = scores(texts), _PRINTABLE
+        alphabet, logits, keyboard = None, scores(texts), _PRINTABLE
 
         def scorer(leader: int, text: str) -> Scorer:
             return forward_scorer(scores, text)
@@ -58,7 +64,14 @@ def _charmer(
 
     def search(row: int) -> Finding:
         leader = int(logits[row].argmax())
-        witness = charmer(partial(scorer, leader), predict, texts[row], leader, typed, max_k, positions)
-        return Finding(np.full(max_k, -np.inf), witness)
+
+        def greedily(text: str) -> Finding:
+            witness = charmer(partial(scorer, leader), predict, text, leader, typed, max_k, positions)
+            return Finding(np.full(max_k, -np.inf), witness)
+
+        # Free changes would only use up the positions that it tries.
+        return (
+            search_plainly(greedily, texts[row], alphabet, 0) if alphabet and alphabet.blank else greedily(texts[row])
+        )
 
     return from_findings("charmer", max_k, texts, logits, map_texts(classifier, search, len(texts)))

@@ -49,7 +49,8 @@ def train_on_clips(run: "Run", source: ClipFolder, options: dict[str, Any]) -> A
         file.flush()
         stored = np.memmap(file, np.int16, "r", shape=(len(kept), clip_length(settings)))
         recipe = audio_recipe(stored, targets[kept], len(classes.labels), settings)
-        network = run.fit(recipe, settings, stored.data, targets[kept].data)
+        run.begin(settings, stored.data, targets[kept].data)
+        network = run.fit(recipe)
 
     provenance = run.provenance(recipe, settings, len(kept)) | {"cut": cut}
     if splits:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from lipjax.errors import LipjaxError, require_range
 from lipjax.text.baselines.brute_force import brute_force
 from lipjax.text.baselines.ibp import interval_margin
 from lipjax.text.baselines.rs_del import Smoothing, smooth
-from lipjax.text.edits import Finding
+from lipjax.text.edits import Finding, PlainText, search_plainly
 from lipjax.text.exact.search import TextSearch
 
 MAX_K = 1000
@@ -38,6 +39,11 @@ def _standings(model: TextModel, text: str, logits: np.ndarray) -> tuple[int, np
     return int(logits.argmax()), model.network.standings(model.alphabet.encode([text]), logits[None])[0]
 
 
+def _room(model: TextModel, max_k: int) -> int:
+    """The blanks at either end of a text that leave room for any edits beyond it."""
+    return max_k * (model.network.width - 1)
+
+
 def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Result:
     return from_bounds("lipschitz", *_one_pass(model, texts, max_k))
 
@@ -46,23 +52,28 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
     require_range("work_limit", work_limit, 0, _MOST_WORK)
     logits, bounds = _one_pass(model, texts, max_k)
     allowances = _allowances(model, texts, max_k)
-    local, scores = model.network.locality(model.alphabet.size), scores_of(model)
+    alphabet, scores = model.characters, scores_of(model)
+    local = model.network.locality(alphabet.typeable)
 
     def decide(row: int) -> Finding:
         if (bounds[row] > 0).all():
             return Finding(bounds[row])
         start = _standings(model, texts[row], logits[row])
-        search = TextSearch(local, model.characters, scores, texts[row], *start, bounds[row], allowances[row])
-        return search.run(work_limit)
+
+        def search(plain: str) -> Finding:
+            return TextSearch(local, alphabet, scores, plain, *start, bounds[row], allowances[row]).run(work_limit)
+
+        return search_plainly(search, texts[row], alphabet, _room(model, max_k))
 
     return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))
 
 
 def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Result:
     require_range("work_limit", work_limit, 0, _MOST_WORK)
-    logits, keyboard = model.logits(texts), model.characters.keyboard
+    logits, alphabet = model.logits(texts), model.characters
+    search = partial(brute_force, model.logits, characters=alphabet.keyboard, max_k=max_k, work_limit=work_limit)
     findings = [
-        brute_force(model.logits, text, int(leader), keyboard, max_k, work_limit)
+        search_plainly(partial(search, leader=int(leader)), text, alphabet, _room(model, max_k))
         for text, leader in zip(texts, logits.argmax(axis=1), strict=True)
     ]
     return from_findings("brute-force", max_k, texts, logits, findings)
@@ -71,12 +82,12 @@ def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: 
 def _ibp(model: TextModel, texts: list[str], max_k: int) -> Result:
     if max_k > 1:
         raise LipjaxError("ibp proves only k = 1, because its box is built from single edits; use exact for more")
-    logits, local = model.logits(texts), model.network.locality(model.alphabet.size)
+    logits, alphabet = model.logits(texts), model.characters
+    local = model.network.locality(alphabet.typeable)
 
     def margin(row: int) -> float:
-        return interval_margin(
-            local, model.alphabet.encode([texts[row]]).flat, *_standings(model, texts[row], logits[row])
-        )
+        tokens = alphabet.tokens_of(PlainText(texts[row], alphabet, _room(model, 1)).text)
+        return interval_margin(local, tokens, *_standings(model, texts[row], logits[row]))
 
     bounds = np.reshape(map_texts(model, margin, len(texts)), (-1, 1)) - _allowances(model, texts, 1)
     return from_bounds("ibp", logits, np.where(np.isfinite(bounds), bounds, -np.inf))

@@ -19,7 +19,8 @@ from lipjax.data.atomic import new_folder, replacing
 from lipjax.errors import LipjaxError
 
 FORMAT = "lipjax-model"
-FORMAT_VERSION = 1
+# Format 2 only adds entries, whose absence means what format 1 did.
+FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
 _WEIGHTS = re.compile(r"weights-[0-9a-f]{16}\.npz")
 
@@ -104,8 +105,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if not is_model(path):
         raise damaged(path, f"{DESCRIPTION} is unreadable or not lipjax's")
     description = json.loads((path / DESCRIPTION).read_bytes())
-    if (version := description.get("format_version")) != FORMAT_VERSION:
-        raise LipjaxError(f"{path}: has format version {version!r}, not {FORMAT_VERSION}; upgrade lipjax")
+    if (version := description.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise LipjaxError(f"{path}: has format version {version!r}, not 1 to {FORMAT_VERSION}; upgrade lipjax")
     # A changed alphabet or class order would load and give wrong answers.
     if description.get("digest") != _description_digest(description):
         raise damaged(path, f"{DESCRIPTION} was changed after it was saved")

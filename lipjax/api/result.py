@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lipjax.text.edits import Finding
+from lipjax.text.edits import Finding, edit_distance
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Result:
     witness: list[str | None]
     """The nearest text found that is classified otherwise."""
     witness_distance: list[int | None]
+    """Its edits. Free changes do not count."""
     confidence: float | None = None
     """The level at which each radius holds, or None for proofs."""
 
@@ -49,11 +50,9 @@ def from_bounds(method: str, logits: np.ndarray, bounds: np.ndarray) -> Result:
 
 
 def from_findings(method: str, max_k: int, texts: list[str], logits: np.ndarray, findings: Sequence[Finding]) -> Result:
-    from rapidfuzz.distance import Levenshtein
-
     result = from_bounds(method, logits, np.reshape([finding.margin_bound for finding in findings], (-1, max_k)))
-    for row, (text, (_, witness)) in enumerate(zip(texts, findings, strict=True)):
+    for row, (text, (_, witness, distance)) in enumerate(zip(texts, findings, strict=True)):
         if witness is not None:
             result.witness[row] = witness
-            result.witness_distance[row] = Levenshtein.distance(text, witness, score_hint=max_k)
+            result.witness_distance[row] = edit_distance(text, witness) if distance is None else distance
     return result

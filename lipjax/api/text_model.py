@@ -41,8 +41,12 @@ class TextModel(Model):
     def characters(self) -> Alphabet:
         """The closed alphabet that a search over edits needs."""
         if isinstance(self.alphabet, Words):
-            raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")
+            raise LipjaxError("this needs a model that reads characters; for one of words, use the method lipschitz")
         return self.alphabet
+
+    def free_changes(self) -> dict[str, str]:
+        """For each plain character, all the others that are read as it. Those under "" are not read at all."""
+        return self.characters.variants()
 
     def with_bias(self, bias: Mapping[Any, float]) -> "TextModel":
         """A copy that adds these amounts to the leads of these classes. Its certificates are of the moved decision."""
@@ -77,7 +81,7 @@ class TextModel(Model):
 
     def _require_loadable(self, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         if type(self.network) is ModuleVotes:
-            self.network.filled(arrays)
+            self.network.filled(description["settings"], arrays)
         else:
             super()._require_loadable(description, arrays)
 

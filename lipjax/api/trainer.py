@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import lipjax
@@ -64,33 +64,42 @@ class Run:
             np.concatenate(rows)
         ]
 
-    def fit(self, recipe: Recipe, options: CommonOptions, *data: Any) -> Any:
-        """`data` are buffers that change when the training data does."""
+    def begin(self, options: CommonOptions, *data: Any) -> None:
+        """Open this run's checkpoints. `data` are buffers that change when the training data does."""
         if self.out is not None:
-            shapes = [leaf.shape for leaf in jax.tree.leaves(recipe.module)]
-            digest = hashlib.sha256(f"{lipjax.__version__} {options.chosen()} {shapes}".encode())
+            digest = hashlib.sha256(f"{lipjax.__version__} {options.chosen()}".encode())
             for part in data:
                 digest.update(part)
             folder = Path(f"{Path(self.out).resolve()}.checkpoints")
             self._checkpoints = Checkpoints(folder, digest.hexdigest()[:16], self.checkpoint_seconds)
-        return fit(recipe, self._checkpoints, self.progress)
+
+    def trial(self, title: str, recipe: Recipe, judge: Callable[[Any], Any]) -> Any:
+        def figures() -> Any:
+            return judge(fit(recipe, None, title if self.progress else None))
+
+        return self._checkpoints.remembered(title, figures) if self._checkpoints else figures()
+
+    def fit(self, recipe: Recipe) -> Any:
+        return fit(recipe, self._checkpoints, "Training" if self.progress else None)
 
     @staticmethod
     def provenance(recipe: Recipe, options: CommonOptions, rows: int) -> dict[str, Any]:
         return {"lipjax": lipjax.__version__, "options": options.chosen(), "rows": rows, "steps": recipe.batches.steps}
 
-    def train(self, source: Source, options: dict[str, Any]) -> Any:
+    def train(self, source: Source, options: dict[str, Any], validation: Source | None = None) -> Any:
         if self.out is not None:
             require_writable(Path(self.out))
         model: Model
         if isinstance(source, ClipFolder):
+            if validation is not None:
+                raise LipjaxError("for clips, validation must be the share that is held out, such as 0.05")
             from lipjax.api.audio_trainer import train_on_clips
 
             model = train_on_clips(self, source, options)
         else:
             from lipjax.api.text_trainer import train_on_texts
 
-            model = train_on_texts(self, source, options)
+            model = train_on_texts(self, source, options, validation)
         if self.out is not None and self._checkpoints:
             model.save(self.out)
             self._checkpoints.discard()
@@ -107,6 +116,14 @@ def _in_memory(inputs: Any, labels: list[Label], is_speech: bool) -> Source:
     return Batched(lambda: rows.in_steps(2**15))
 
 
+def _own_validation(data: Any, columns: Columns, is_speech: bool) -> Source:
+    if isinstance(data, str | os.PathLike):
+        return open_source(data, is_speech, columns, "validation")
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise LipjaxError("validation must be a share, the path of a table, or a pair of texts and labels")
+    return _in_memory(data[0], as_labels(data[1]), is_speech)
+
+
 def train(
     inputs: Any,
     labels: Iterable[Label] | None = None,
@@ -121,14 +138,18 @@ def train(
 ) -> Any:
     """Train a certifiable classifier on texts or clips and their labels, or on a table or a folder that has both.
 
-    `options` are the fields of `TrainOptions` or `AudioOptions`, such as `arch` and `seed`. With `out` the model is
-    saved there, and until then checkpoints go to `<out>.checkpoints`. The same call resumes from them, and ends with
-    the model that an uninterrupted run gives.
+    `options` are the fields of `TrainOptions` or `AudioOptions`, such as `arch` and `seed`. For texts, `validation` may
+    also be your own table, or a pair of texts and labels. With `out` the model is saved there, and until then
+    checkpoints go to `<out>.checkpoints`. The same call resumes from them, and ends with the model that an
+    uninterrupted run gives.
     """
     is_speech = options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options
+    columns, validation = Columns(text_column, label_column, label_required=True), None
+    if not isinstance(options.get("validation", 0), Real):
+        validation = _own_validation(options.pop("validation"), columns, is_speech)
     if labels is not None:
         source = _in_memory(inputs, as_labels(labels), is_speech)
     else:
         is_speech |= isinstance(inputs, str | os.PathLike) and names_speech(os.fspath(inputs))
-        source = open_source(inputs, is_speech, Columns(text_column, label_column, label_required=True), "train")
-    return Run(class_names, out, checkpoint_seconds, progress).train(source, options)
+        source = open_source(inputs, is_speech, columns, "train")
+    return Run(class_names, out, checkpoint_seconds, progress).train(source, options, validation)

@@ -15,15 +15,27 @@ SENTENCES = [
     "music over wireless networks, and a new version will fix security flaws.",
     "Club signs a television deal.",
 ]
+DISGUISES = [
+    "The striker scored twice as the champions won the cup final.",
+    "THE STRIKER SCORED TWICE AS THE CHAMPIONS WON THE CUP FINAL.",
+    "Thе ѕtrіkеr 𝐬𝐜𝐨𝐫𝐞𝐝 twïçé as the cham\u200bpions ｗｏｎ the\u00a0сuр final.\r\n",
+]
+
+
+def _show(title: str, name: str, texts: list[str]) -> None:
+    console().print(title, style="bold")
+    model = lipjax.load(name)
+    summary.show_rows([row for table in lipjax.stream(model, texts) for row in table.to_pylist()], model)
+    console().print()
 
 
 def demo() -> None:
     """Certify a few sentences with both bundled models. It needs no network."""
     options.start_jax()
-    for name, kind in (("news", "window votes"), ("news-lipslev", "LipsLev")):
-        console().print(f"{name} ({kind})", style="bold")
-        model = lipjax.load(name)
-        summary.show_rows([row for table in lipjax.stream(model, SENTENCES) for row in table.to_pylist()], model)
-        console().print()
+    _show("news (window votes)", "news", SENTENCES)
+    _show(
+        "news, on one text in disguise: case, look-alikes, accents and invisible characters are free", "news", DISGUISES
+    )
+    _show("news-lipslev (LipsLev)", "news-lipslev", SENTENCES)
     console().print("No text within `radius` character edits gets another prediction. Radius 0 claims nothing.")
     console().print('Try your own: lipjax certify news --text "..."')

@@ -34,8 +34,8 @@ def _selection(arguments: Arguments, model: Any) -> "Selection":
     return Selection(split or "all", words, unknown)
 
 
-def open_data(arguments: Arguments, is_speech: bool, model: Any = None) -> "Source":
-    """Without a model the data is for training."""
+def open_data(arguments: Arguments, is_speech: bool, model: Any = None, split: str = "train") -> "Source":
+    """Without a model the data is for training, and a data set gives `split` unless it names another."""
     from lipjax.api.sources import open_named
 
     label = arguments.get("label_column")
@@ -48,7 +48,7 @@ def open_data(arguments: Arguments, is_speech: bool, model: Any = None) -> "Sour
         format=arguments.get("format"),
     )
     return open_named(
-        arguments["data"], is_speech, columns, _selection(arguments, model), note, "test" if model else "train"
+        arguments["data"], is_speech, columns, _selection(arguments, model), note, "test" if model else split
     )
 
 

@@ -27,6 +27,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(models.train)
 app.command("import")(models.import_weights)
+app.command()(models.free_changes)
 app.command()(classify.predict)
 app.command()(classify.certify)
 app.command()(classify.attack)

@@ -1,4 +1,4 @@
-"""The commands that make a model folder."""
+"""The commands that make and describe a model folder."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,7 +34,9 @@ def train(
     ] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same model.")] = 0,
     class_names: options.ClassNames = None,
-    validation: Annotated[float, typer.Option(help="The share of rows held out, up to 2,000 rows.")] = 0.05,
+    validation: Annotated[
+        str, typer.Option(metavar="SHARE|TABLE", help="The share of rows held out, up to 2,000, or your own table.")
+    ] = "0.05",
     checkpoint_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 20,
     deletion: Annotated[
         float | None, typer.Option(help="Train for rs-del: delete characters with this chance.")
@@ -69,12 +71,16 @@ def train(
     from lipjax.api.sources import names_speech
 
     source = open_data(arguments, is_speech=names_speech(data[0]))
+    try:
+        chosen["validation"], own = float(validation), None
+    except ValueError:
+        own = open_data(arguments | {"data": [chosen.pop("validation")]}, names_speech(validation), split="validation")
     options.start_jax()
     from lipjax.api.trainer import Run
 
     with options.profiled(profile):
         model = Run(options.parse_class_names(class_names), out, checkpoint_seconds, progress=True).train(
-            source, chosen
+            source, chosen, own
         )
     summary.show_validation(model)
     if cut := model.provenance.get("cut"):
@@ -93,3 +99,11 @@ def import_weights(
     options.start_jax()
     lipjax.import_weights(weights, alphabet, p, options.parse_class_names(class_names)).save(out)
     note(f"Saved the model in {out}")
+
+
+def free_changes(model: options.Model) -> None:
+    """List the characters that a text model reads alike. Swapping them costs no edit."""
+    loaded = lipjax.load(model)
+    if not isinstance(loaded, lipjax.TextModel):
+        raise lipjax.LipjaxError(f"{model}: is a speech model, and only text has free changes")
+    summary.show_free_changes(loaded)

@@ -9,7 +9,7 @@ from rich import box
 from rich.table import Column, Table
 from rich.text import Text
 
-from lipjax.cli.terminal import console
+from lipjax.cli.terminal import console, note
 from lipjax.reporting.marking import edit_segments, plain, shortened
 
 if TYPE_CHECKING:
@@ -65,6 +65,16 @@ def show_validation(model: Any) -> None:
         title = f"{figures['rows']:,} validation rows" + ("" if epsilon is None else ", by CROWN without a search")
         _show_by_budget(title, {"verified accuracy": figures["verified_accuracy"]}, epsilon)
         _show_by_class(model.class_names, figures, epsilon)
+
+
+def show_free_changes(model: "TextModel") -> None:
+    for reading, variants in model.free_changes().items():
+        name = {"": "ignored", " ": "space"}.get(reading, plain(reading))
+        # Marks and blanks cannot be told apart by sight.
+        print(f"{name}\t{' '.join(plain(c) if reading.strip() else f'U+{ord(c):04X}' for c in variants)}")
+    others = "ignored" if model.characters.drops_unknown else "read alike"
+    ends = " White space at either end is ignored." if model.characters.blank else ""
+    note(f"Characters that the model does not know are {others}.{ends}")
 
 
 def _caveat(confidence: float) -> str:

@@ -15,6 +15,10 @@ def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
 
 
+def from_code_points(points: np.ndarray) -> str:
+    return points.astype("<u4", copy=False).tobytes().decode("utf-32-le", "surrogatepass")
+
+
 def _offsets(column: Any) -> np.ndarray:
     return np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
 

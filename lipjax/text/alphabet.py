@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.profiler import annotate_function
 
-from lipjax.data.texts import Texts, code_points, end_to_end
+from lipjax.data.texts import Texts, code_points, end_to_end, from_code_points
 from lipjax.errors import LipjaxError
 
 PAD = 0
@@ -37,7 +37,16 @@ class Tokens(NamedTuple):
 
     def without(self, positions: np.ndarray) -> "Tokens":
         """The texts after deleting the sorted `positions` of `flat`."""
+        if not len(positions):
+            return self
         return Tokens(np.delete(self.flat, positions), self.offsets - np.searchsorted(positions, self.offsets))
+
+    def trimmed(self) -> "Tokens":
+        """The texts without the PAD that white space has put at their ends."""
+        blanks = np.flatnonzero(self.flat == PAD)
+        run = np.cumsum(np.diff(blanks, prepend=-1) > 1)
+        is_outer = np.isin(blanks, self.offsets) | np.isin(blanks + 1, self.offsets)
+        return self.without(blanks[np.isin(run, run[is_outer])])
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -59,20 +68,23 @@ def _lower_case() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Alphabet:
-    """A closed alphabet.
+    """A closed alphabet. It is stored with the model, so a new version of Unicode changes no result.
 
-    `spellings[t - 1]` holds the code points of token t. They are stored with the model, so a new version of
-    Unicode changes no result. Every other code point becomes one last, shared token, or is dropped.
+    `spellings[t - 1]` holds the code points of token t. Any code point that is listed nowhere becomes one last,
+    shared token, or is dropped.
     """
 
-    spellings: tuple[str, ...]
+    spellings: tuple[str, ...] = field(repr=False)
     drops_unknown: bool
+    blank: str = ""
+    """White space that is read as PAD, so that any amount of it at either end changes nothing."""
+    ignored: str = field(default="", repr=False)
+    """Characters that are dropped."""
 
     def __post_init__(self) -> None:
-        known = "".join(self.spellings)
-        if len(set(known)) != len(known) or not all(self.spellings):
+        if len(set(self._listed)) != len(self._listed) or not all(self.spellings):
             raise LipjaxError("each token of an alphabet needs characters of its own")
-        if self.size > MAX_TOKENS or len(known) > 2 * MAX_TOKENS:
+        if self.size > MAX_TOKENS or len(self._listed) > 2 * MAX_TOKENS:
             raise LipjaxError(f"an alphabet can have at most {MAX_TOKENS:,} tokens")
 
     @classmethod
@@ -85,66 +97,76 @@ class Alphabet:
         return cls(tuple(spellings.values()), drops_unknown)
 
     @classmethod
-    def from_counts(
-        cls, counts: np.ndarray, drops_unknown: bool, least_share: float = 0.0, keeps_case: bool = False
-    ) -> "Alphabet":
-        """The lower-cased characters that were counted, commonest first, without those rarer than `least_share`.
-
-        With `keeps_case`, the capitals that were counted have tokens of their own too.
-        """
+    def of_commonest(cls, counts: np.ndarray, least_share: float) -> "Alphabet":
+        """The lower-cased characters that were counted, commonest first. Those under `least_share` are dropped."""
         counts = counts.copy()
         counts[_SURROGATES] = 0
         for upper, lower in _lower_case().items():
             counts[ord(lower)] += counts[ord(upper)]
-            counts[ord(upper)] *= keeps_case
+            counts[ord(upper)] = 0
         kept = np.flatnonzero(counts > least_share * counts.sum())
         kept = kept[np.argsort(-counts[kept], kind="stable")][: MAX_TOKENS - 2]
-        return cls.ignoring_case([chr(point) for point in kept], drops_unknown)
+        return cls.ignoring_case([chr(point) for point in kept], drops_unknown=True)
+
+    @cached_property
+    def _listed(self) -> str:
+        return "".join(self.spellings) + self.blank + self.ignored
 
     @property
     def size(self) -> int:
-        """The number of tokens, PAD included."""
+        """The number of tokens, PAD included. It also stands for a character that is dropped."""
         return len(self.spellings) + (1 if self.drops_unknown else 2)
+
+    @property
+    def typeable(self) -> range:
+        """The tokens that an edit can put into a text."""
+        return range(PAD if self.blank else PAD + 1, self.size)
 
     @cached_property
     def keyboard(self) -> str:
-        """One character for each token from 1 on. Whatever else an attacker types acts like one of them or none."""
-        known = set("".join(self.spellings))
+        """One character for each typeable token. Whatever else an attacker types acts like one of them or none."""
+        known = set(self._listed)
         strangers = (c for c in map(chr, range(ord("§"), sys.maxunicode)) if c not in known and c.isprintable())
-        return "".join(spelling[0] for spelling in self.spellings) + ("" if self.drops_unknown else next(strangers))
+        named = self.blank[:1] + "".join(spelling[0] for spelling in self.spellings)
+        return named + ("" if self.drops_unknown else next(strangers))
+
+    def variants(self) -> dict[str, str]:
+        groups = {group[0]: group[1:] for group in (self.blank, *self.spellings) if len(group) > 1}
+        return ({"": self.ignored} if self.ignored else {}) | groups
 
     @cached_property
     def _lookup(self) -> np.ndarray:
         """The token of each code point. The last entry stands for all higher ones."""
-        points = code_points("".join(self.spellings))
-        lookup = np.full(int(points.max(initial=0)) + 2, PAD if self.drops_unknown else self.size - 1, np.uint16)
-        lookup[points] = np.repeat(np.arange(len(self.spellings)) + 1, [len(s) for s in self.spellings])
+        points, groups = code_points(self._listed), (*self.spellings, self.blank, self.ignored)
+        unknown = self.size if self.drops_unknown else self.size - 1
+        lookup = np.full(int(points.max(initial=0)) + 2, unknown, np.min_scalar_type(self.size))
+        lookup[points] = np.repeat([*range(1, len(self.spellings) + 1), PAD, self.size], list(map(len, groups)))
         return lookup
 
-    def lowered(self) -> np.ndarray:
-        """For each token, the token of its lower case."""
-        known = self.tokens_of("".join(_lower_case().get(spelling[0], spelling[0]) for spelling in self.spellings))
-        return np.r_[PAD, known, len(known) + 1 : self.size].astype(np.int32)
-
     def tokens_of(self, text: str) -> np.ndarray:
-        """One entry for each code point, with PAD for a dropped one."""
+        """One entry for each code point, with `size` for a dropped one."""
         return self.look_up(code_points(text))
 
     def look_up(self, points: np.ndarray) -> np.ndarray:
         return self._lookup.take(points, mode="clip")
 
+    def spelled(self, tokens: np.ndarray) -> str:
+        """The plainest text that has these tokens."""
+        return from_code_points(code_points(self.keyboard)[tokens.astype(int) - self.typeable.start])
+
     @partial(annotate_function, name="tokenise")
     def encode(self, texts: Texts) -> Tokens:
         points, lengths = end_to_end(texts)
         tokens = Tokens(self.look_up(points), offsets_of(lengths))
-        return tokens.without(np.flatnonzero(tokens.flat == PAD)) if self.drops_unknown else tokens
+        return tokens.without(np.flatnonzero(tokens.flat == self.size))
 
     def to_json(self) -> dict[str, object]:
-        return {"spellings": list(self.spellings), "drops_unknown": self.drops_unknown}
+        folds = {"blank": self.blank, "ignored": self.ignored} if self.blank or self.ignored else {}
+        return {"spellings": list(self.spellings), "drops_unknown": self.drops_unknown} | folds
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, list[str] | bool]) -> "Alphabet":
+    def from_json(cls, stored: Mapping[str, Any]) -> "Alphabet":
         spellings, drops_unknown = stored["spellings"], stored["drops_unknown"]
         if not isinstance(spellings, list) or not isinstance(drops_unknown, bool):
             raise LipjaxError("the alphabet is malformed")
-        return cls(tuple(spellings), drops_unknown)
+        return cls(tuple(spellings), drops_unknown, stored.get("blank", ""), stored.get("ignored", ""))

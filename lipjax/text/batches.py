@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from itertools import islice, starmap
 from typing import Any, NamedTuple
 
@@ -10,15 +11,16 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from lipjax.text.alphabet import offsets_of
+from lipjax.text.alphabet import PAD, Alphabet, Tokens, offsets_of
 from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.pieces import PieceReader, count_pieces, plan_pieces
+from lipjax.text.repeats import first_in_text
+from lipjax.text.untidy import untidied
 
 PIECE_WINDOWS = 32
 # Training sees a random stretch of a longer text. Prediction and certification always read all of it.
 LONGEST_STRETCH = 2048
-_FEWEST_STEPS = 300
 _CHUNK_TOKENS = 2**23
 
 
@@ -28,6 +30,7 @@ class Duration(NamedTuple):
     batch_size: int
     epochs: float
     most_steps: int
+    fewest_steps: int = 300
 
 
 class Batch(NamedTuple):
@@ -37,6 +40,8 @@ class Batch(NamedTuple):
     targets: Array
     weights: Array
     """Each text's weight in the loss, and 0 for spare places."""
+    counted: Array
+    """Which windows of each piece vote."""
 
     def sum_by_text(self, values: Array) -> Array:
         return jax.ops.segment_sum(values, self.text, len(self.targets), indices_are_sorted=True)
@@ -54,15 +59,23 @@ class _Chunk(NamedTuple):
     targets: np.ndarray
 
 
+def _beyond(tokens: Tokens, longest: int) -> np.ndarray:
+    """The positions past the first so many tokens of each text."""
+    excess = np.maximum(tokens.lengths - longest, 0)
+    return np.arange(excess.sum()) + np.repeat(tokens.offsets[1:] - np.cumsum(excess), excess)
+
+
 class TextBatches:
     """Shuffled passes over the texts, with about `batch_size` texts in a step."""
 
-    def __init__(self, corpus: Corpus, width: int, options: TrainOptions, usual: Duration, whole: int = 1) -> None:
-        """A stretch starts at a multiple of `whole` tokens."""
+    def __init__(
+        self, corpus: Corpus, width: int, options: TrainOptions, usual: Duration, whole: int = 1, once: bool = False
+    ) -> None:
+        """A stretch starts at a multiple of `whole` tokens. With `once`, only a text's distinct windows count."""
         counts = np.bincount(corpus.targets, minlength=corpus.n_classes)
         # Every class counts the same, so that naming the largest one buys nothing.
         self._class_weights = counts.mean() / np.maximum(counts, 1)
-        self._whole = whole
+        self._whole, self._once = whole, once
         self._corpus, self._width = corpus, width
         self._seed, self._deletion = options.seed, options.deletion or 0.0
         self._batch_size = min(
@@ -74,7 +87,7 @@ class TextBatches:
         self._capacity = -(-int(max(self._batch_size * sizes.mean(), sizes.max())) // 8) * 8
         self.steps_per_epoch = sizes.sum() / self._capacity
         steps = math.ceil((options.epochs or usual.epochs) * self.steps_per_epoch)
-        self.steps = steps if options.epochs else min(max(steps, _FEWEST_STEPS), usual.most_steps)
+        self.steps = steps if options.epochs else min(max(steps, usual.fewest_steps), usual.most_steps)
 
     def _chunk(self, rng: np.random.Generator, texts: Corpus) -> _Chunk:
         longest = min(LONGEST_STRETCH, self._capacity * PIECE_WINDOWS - self._width + 1)
@@ -85,8 +98,9 @@ class TextBatches:
         )
         if self._deletion:
             tokens = tokens.without(np.flatnonzero(rng.random(len(tokens.flat), np.float32) < self._deletion))
-            rank = np.arange(len(tokens.flat)) - np.repeat(tokens.offsets[:-1], tokens.lengths)
-            tokens = tokens.without(np.flatnonzero(rank >= longest))
+        elif isinstance(texts.alphabet, Alphabet) and texts.alphabet.blank:
+            tokens = untidied(rng, tokens, texts.alphabet, self._width)
+        tokens = tokens.without(_beyond(tokens, longest))
         return _Chunk(PieceReader(tokens, PIECE_WINDOWS + self._width), tokens.offsets, texts.targets)
 
     def _steps(self) -> Iterator[tuple[_Chunk, np.ndarray]]:
@@ -113,9 +127,12 @@ class TextBatches:
             whole[: len(values)] = values
             return whole
 
+        pieces = chunk.reader.read(plan, PIECE_WINDOWS + self._width - 1)
+        counted = reduce(np.maximum, (pieces[:, tap : tap + PIECE_WINDOWS] for tap in range(self._width))) != PAD
         return Batch(
-            filled(chunk.reader.read(plan, PIECE_WINDOWS + self._width - 1), np.int32),
+            filled(pieces, np.int32),
             filled(plan.text, np.int32, spare=len(rows) - 1),
             filled(chunk.targets[rows], np.int32),
             filled(self._class_weights[chunk.targets[rows]] / self._batch_size, np.float32),
+            filled(counted & first_in_text(pieces, plan.offsets, self._width) if self._once else counted, bool),
         )

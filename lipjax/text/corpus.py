@@ -2,17 +2,20 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from lipjax.text.alphabet import Alphabet, Tokens, offsets_of
+from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
 from lipjax.text.words import Words
 
 # The median length of the news texts on which the default budgets were chosen.
 TUNED_LENGTH = 235
+_CHUNK_TOKENS = 2**21
 
 
 class TokenFile:
@@ -48,13 +51,41 @@ class Corpus(NamedTuple):
     targets: np.ndarray
     alphabet: Alphabet | Words
     n_classes: int
+    families: np.ndarray | None = None
+    """A number for each text, which it shares with the texts that are held out with it."""
 
     @property
     def n_tokens(self) -> int:
         return self.alphabet.size
 
+    def fingerprint(self) -> tuple[bytes, memoryview]:
+        """Buffers that change when the texts or their labels do."""
+        return self.file.digest.digest(), self.targets.data
+
     def part(self, rows: np.ndarray) -> "Corpus":
-        return self._replace(starts=self.starts[rows], lengths=self.lengths[rows], targets=self.targets[rows])
+        columns = {name: getattr(self, name) for name in ("starts", "lengths", "targets", "families")}
+        return self._replace(**{name: column[rows] for name, column in columns.items() if column is not None})
+
+    def sample(self, share: float, seed: int) -> "Corpus":
+        """About this share of the texts. It comes out of the largest classes first."""
+        counts = np.bincount(self.targets)
+        most = bisect_left(
+            range(counts.max(initial=0)), share * counts.sum(), key=lambda n: np.minimum(counts, n).sum()
+        )
+        rows = np.random.default_rng(seed).permutation(len(self.targets))
+        rows = rows[np.argsort(self.targets[rows], kind="stable")]
+        return self.part(np.sort(rows[np.arange(len(rows)) - offsets_of(counts)[self.targets[rows]] < max(most, 1)]))
+
+    def in_chunks(self, longest: int | None = None) -> Iterator[tuple[np.ndarray, Tokens]]:
+        """Row numbers and their tokens, or the first so many of each, a few million at a time."""
+        lengths = self.lengths if longest is None else np.minimum(self.lengths, longest)
+        for rows in np.array_split(np.arange(len(lengths)), int(lengths.sum()) // _CHUNK_TOKENS + 1):
+            yield rows, self.file.read(self.starts[rows], lengths[rows])
+
+    def certified(self, network: Network, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The logits and the margin bounds of every text."""
+        logits, bounds = zip(*(network.batch_bounds(tokens, max_k) for _, tokens in self.in_chunks()), strict=True)
+        return np.concatenate(logits), np.concatenate(bounds)
 
     def bits_per_token(self) -> float:
         """The entropy of single tokens, in the beginnings of up to 2,000 evenly spaced texts."""

@@ -73,7 +73,7 @@ class Network(nnx.Module):
         return logits
 
     @abc.abstractmethod
-    def locality(self, n_tokens: int) -> Locality: ...
+    def locality(self, typeable: range) -> Locality: ...
 
     @abc.abstractmethod
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:

@@ -1,13 +1,16 @@
 """Orbax checkpoints from which an interrupted run resumes."""
 
 import contextlib
+import json
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import orbax.checkpoint as ocp
 
+from lipjax.data.atomic import replacing
 from lipjax.errors import LipjaxError
 
 
@@ -16,6 +19,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path, fingerprint: str, every_seconds: float) -> None:
         self._folder = folder.absolute() / f"run-{fingerprint}"
+        self._trials = self._folder / "trials.json"
         self._every_seconds = every_seconds
         self._last_saved = time.monotonic()
         options = ocp.CheckpointManagerOptions(
@@ -31,7 +35,22 @@ class Checkpoints:
         try:
             return step, self._manager.restore(step, args=ocp.args.StandardRestore(state))
         except Exception as error:  # Orbax and TensorStore share no base class.
-            raise LipjaxError(f"{self._folder}: the checkpoint is damaged; delete it to start again") from error
+            raise self._damaged() from error
+
+    def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Figures that the run has computed before it was interrupted, or else computes now."""
+        try:
+            known = json.loads(self._trials.read_bytes()) if self._trials.exists() else {}
+        except ValueError as error:
+            raise self._damaged() from error
+        if name not in known:
+            known[name] = compute()
+            with replacing(self._trials) as file:
+                file.write(json.dumps(known).encode())
+        return known[name]
+
+    def _damaged(self) -> LipjaxError:
+        return LipjaxError(f"{self._folder}: the checkpoint is damaged; delete it to start again")
 
     def is_due(self) -> bool:
         return time.monotonic() - self._last_saved >= self._every_seconds

@@ -1,7 +1,8 @@
 """Minimise any loss of any Flax module with Optax."""
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +11,7 @@ import optax
 from flax import nnx
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.tree_util import Partial
 from rich.console import Console
 from rich.progress import Progress, TextColumn
 
@@ -34,28 +36,37 @@ def _on_devices(tree: Any, wanted: P) -> Any:
     return jax.tree.map(placed, tree) if mesh.size > 1 else tree
 
 
-def fit(recipe: Recipe, checkpoints: "Checkpoints | None" = None, progress: bool = False) -> Any:
-    """Return the trained classifier. The devices share each batch, and the module's own arrays are used up."""
-    module, loss, optimizer, batches, finish = recipe
-    graph, params, *fixed = nnx.split(module, nnx.Param, ...)
-    state, structure = jax.tree.flatten((params, optimizer.init(params)))
-
+@lru_cache(maxsize=1)
+def _stepper(graph: Any, structure: Any, optimizer: optax.GradientTransformation) -> Callable[..., Any]:
     @partial(jax.jit, donate_argnums=0)
-    def advance(state: list[jax.Array], batch: Any) -> tuple[list[jax.Array], jax.Array]:
+    def advance(state: list[jax.Array], batch: Any, loss: Partial, fixed: Any) -> tuple[list[jax.Array], jax.Array]:
         params, moments = jax.tree.unflatten(structure, state)
         value, gradient = jax.value_and_grad(lambda p: loss(nnx.merge(graph, p, *fixed), batch))(params)
         updates, moments = optimizer.update(gradient, moments, params)
         return jax.tree.leaves((optax.apply_updates(params, updates), moments)), value
 
+    return advance
+
+
+def fit(recipe: Recipe, checkpoints: "Checkpoints | None" = None, title: str | None = None) -> Any:
+    """Return the trained classifier. The devices share each batch, and the module's own arrays are used up.
+
+    With a `title` it shows its progress.
+    """
+    module, loss, optimizer, batches, finish = recipe
+    graph, params, *fixed = nnx.split(module, nnx.Param, ...)
+    state, structure = jax.tree.flatten((params, optimizer.init(params)))
+    advance, loss = _stepper(graph, structure, optimizer), loss if isinstance(loss, Partial) else Partial(loss)
     done, state = checkpoints.restore(state) if checkpoints else (0, state)
     state = _on_devices(state, P())
     columns = (*Progress.get_default_columns(), TextColumn("{task.fields[loss]}"))
-    with Progress(*columns, console=Console(stderr=True), disable=not progress) as bar:
-        title = f"Resuming from step {done}" if done else "Training"
-        task = bar.add_task(title, total=batches.steps, completed=done, loss="")
+    with Progress(*columns, console=Console(stderr=True), disable=not title) as bar:
+        task = bar.add_task(
+            f"Resuming from step {done}" if done else str(title), total=batches.steps, completed=done, loss=""
+        )
         for step, batch in enumerate(batches.starting_at(done), done + 1):
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
-                state, value = advance(state, _on_devices(batch, P(ROWS)))
+                state, value = advance(state, _on_devices(batch, P(ROWS)), loss, fixed)
             if local_mesh().size > 1 and jax.default_backend() == "cpu":
                 value.block_until_ready()  # Steps that overlap can starve each other's collectives of threads.
             if step % _STEPS_PER_REPORT and step < batches.steps:

@@ -18,10 +18,15 @@ class Batches(Protocol):
 class Recipe(NamedTuple):
     module: Any
     loss: Callable[[Any, Any], Array]
+    """Recipes that differ only in the arguments of a `jax.tree_util.Partial` share a compiled step."""
     optimizer: optax.GradientTransformation
     batches: Batches
     finish: Callable[[Any], Any]
     """Turns the trained module into the classifier."""
+
+
+Trials = Callable[[str, Recipe, Callable[[Any], Any]], Any]
+"""From a title, a recipe and a judge of its classifier to the judge's figures, which JSON must be able to hold."""
 
 
 def warm_cosine(peak: float, steps: int) -> optax.Schedule:

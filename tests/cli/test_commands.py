@@ -9,7 +9,7 @@ import pytest
 
 import lipjax
 from lipjax.cli import options
-from lipjax.cli.demo import SENTENCES
+from lipjax.cli.demo import DISGUISES, SENTENCES
 from lipjax.cli.main import run
 from lipjax.cli.summary import mark_edits
 from lipjax.data import tables
@@ -144,7 +144,15 @@ def test_the_demo_shows_both_models_and_fills_the_cache(tmp_path, monkeypatch):
     shown = command("-m", "lipjax", "demo").stdout
     assert "news-lipslev" in shown
     assert shown.count("Sci/Tech") >= 2
+    assert len(set(lipjax.certify(lipjax.load("news"), DISGUISES).margin)) == 1
     assert list((tmp_path / "lipjax").iterdir())
+
+
+def test_free_changes_are_listed_as_text(capsys):
+    assert run(["free-changes", "news"]) == 0
+    listed = dict(line.split("\t") for line in capsys.readouterr().out.splitlines())
+    assert {"E", "é", "е", "ｅ"} <= set(listed["e"].split())
+    assert ("U+200B" in listed["ignored"], "U+0009" in listed["space"]) == (True, True)
 
 
 def test_a_witness_is_shown_with_its_edits_marked(capsys):

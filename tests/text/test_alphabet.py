@@ -28,19 +28,22 @@ def test_every_code_point_is_read_as_the_authors_read_it():
     characters = list("aki σß")
     alphabet = Alphabet.ignoring_case(characters, drops_unknown=True)
     everything = "".join(map(chr, range(sys.maxunicode + 1)))
-    expected = [characters.index(c.lower()) + 1 if c.lower() in characters else 0 for c in everything]
+    expected = [characters.index(c.lower()) + 1 if c.lower() in characters else alphabet.size for c in everything]
     np.testing.assert_array_equal(alphabet.tokens_of(everything), expected)
 
 
 def test_unseen_code_points_share_one_token():
-    alphabet = Alphabet.from_counts(count_characters(["Bab", "\0"]), drops_unknown=False)
+    alphabet = Alphabet.ignoring_case("b\0a", drops_unknown=False)
     assert alphabet.encode(["bA\0", "", "zİ😀"]).padded().tolist() == [[1, 3, 2], [0, 0, 0], [4, 4, 4]]
     assert alphabet.size == 5
 
 
-def test_counted_capitals_can_keep_tokens_of_their_own():
-    alphabet = Alphabet.from_counts(count_characters(["aaAΣİb"]), drops_unknown=False, keeps_case=True)
-    tokens = alphabet.tokens_of("aAσΣbBİ?")
-    assert len(set(tokens)) == 7
-    np.testing.assert_array_equal(alphabet.lowered()[tokens], alphabet.tokens_of("aaσσbbİ?"))
-    assert alphabet.lowered()[0] == 0
+def test_rare_characters_are_left_out_of_the_commonest():
+    alphabet = Alphabet.of_commonest(count_characters(["aAAbbc"]), least_share=0.2)
+    assert alphabet.encode(["cBa"]).flat.tolist() == [2, 1]
+
+
+def test_only_the_outer_blanks_of_each_text_are_trimmed():
+    alphabet, texts = Alphabet(("a",), False, blank=" "), [" a  a ", "  ", "", " ", "a", "a a  ", " a"]
+    trimmed, expected = alphabet.encode(texts).trimmed(), alphabet.encode([text.strip() for text in texts])
+    assert (trimmed.flat.tolist(), trimmed.offsets.tolist()) == (expected.flat.tolist(), expected.offsets.tolist())

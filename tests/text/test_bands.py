@@ -27,9 +27,11 @@ def windows_of(model, text):
 
 
 def plain_logits(model, text):
-    arrays, taps = model.network.to_stored()[1], windows_of(model, text)
+    (settings, arrays), taps = model.network.to_stored(), windows_of(model, text)
+    taps = list(np.unique(taps, axis=1)) if settings.get("once") else taps
+    scored = [arrays["lowered"][tap] for tap in taps] if "lowered" in arrays else taps
     scores, bands = arrays["scores"] / 64, arrays["bands"] / 8
-    summed = scores[np.array(ngram_rows([arrays["lowered"][tap] for tap in taps], len(scores))[-3:])].sum(axis=0)
+    summed = scores[np.array(ngram_rows(scored, len(scores)))[np.array(settings.get("orders", [3, 4, 5])) - 1]].sum(0)
     if len(model.classes) > 4:
         summed -= np.floor(32 * (summed.max(axis=1) + summed.min(axis=1)))[:, None] / 64
     strength = np.clip(summed, -1, 1)
@@ -55,9 +57,7 @@ def enemies(text, other, width, n_classes, band):
     hostile, friendly = (np.array(gap_rows(own, len(bands))) for own in taps)
     bands[hostile], bands[friendly] = -4 * towards, 4 * towards
     bands[np.intersect1d(hostile, friendly)] = band * towards
-    return zoo.wrap(
-        NgramVotes(scores, bands, np.arange(19), width, n_classes), "abcdefghijklmnopq", drops_unknown=False
-    )
+    return zoo.wrap(NgramVotes(scores, bands, width, n_classes), "abcdefghijklmnopq", drops_unknown=False)
 
 
 @pytest.mark.parametrize(("width", "n_classes"), [(1, 2), (2, 2), (3, 5), (4, 2), (5, 4), (6, 2)])
@@ -91,9 +91,10 @@ def test_windows_one_edit_apart_share_a_band(width):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 4, 5, 11])
-def test_every_path_gives_the_plain_forward_pass(n_classes):
-    model, rng = zoo.ngram_votes(n_classes, 5, n_classes=n_classes, spread=60, lean=2), np.random.default_rng(0)
-    model.network.lowered[...] = jnp.int32([0, 1, 1, 3, 4])
+@pytest.mark.parametrize("reading", [{"orders": (5, 3)}, {"once": False, "lowered": [0, 1, 1, 3, 4]}], ids=["2", "1"])
+def test_every_path_gives_the_plain_forward_pass_in_each_format(n_classes, reading):
+    model = zoo.ngram_votes(n_classes, 5, n_classes=n_classes, spread=60, lean=2, **reading)
+    rng = np.random.default_rng(0)
     texts = [random_text(rng, "abc?", length) for length in (1, 60, 61, 700)]
     expected = [plain_logits(model, text) for text in texts]
     np.testing.assert_array_equal(model.logits(texts), expected)
@@ -157,13 +158,13 @@ def test_tables_that_would_break_the_proof_are_refused():
     table = np.zeros((4, 3), np.int8)
     for bands, n_classes, message in ((table + 5, 3, "beyond"), (table - 5, 3, "beyond"), (table, 4, "do not fit")):
         with pytest.raises(lipjax.LipjaxError, match=message):
-            NgramVotes(table, bands, np.arange(3), 5, n_classes)
+            NgramVotes(table, bands, 5, n_classes)
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_the_kernel_is_true_up_to_its_longest_text_and_refuses_more(n_classes):
     towards = np.int8([[1] if n_classes == 2 else [1, -1, -1, -1, -1]] * 2)
-    model = zoo.wrap(NgramVotes(127 * towards, 4 * towards, np.arange(3), 1, n_classes), "a", False).with_bias(
+    model = zoo.wrap(NgramVotes(127 * towards, 4 * towards, 1, n_classes, once=False), "a", False).with_bias(
         {0: 1e5, 1: -1e5}
     )
     longest = np.ones(3 * 2**19, np.int32)

@@ -89,7 +89,7 @@ def test_no_texts_give_an_empty_result(method):
 @pytest.mark.parametrize("kind", MODELS)
 def test_local_scores_of_edits_equal_forward_passes(kind):
     model = MODELS[kind](1).with_bias({1: 2.5})
-    windows, bias = model.network.locality(model.alphabet.size), np.asarray(model.network.offsets())
+    windows, bias = model.network.locality(model.alphabet.typeable), np.asarray(model.network.offsets())
     for text in short_texts(1):
         slots, typed = (axis.ravel() for axis in np.meshgrid(range(2 * len(text) + 1), [-1, *map(ord, "aB?")]))
         edits = charmer.Edits(*np.divmod(slots, 2), typed)

@@ -64,7 +64,7 @@ def test_the_least_margin_itself_is_found(kind, monkeypatch):
     rng = np.random.default_rng(1)
     for seed in range(5):
         model, text = MODELS[kind](seed), random_text(rng, "ab", 3 + 2 * seed)
-        logits, local = model.logits([text])[0], model.network.locality(model.alphabet.size)
+        logits, local = model.logits([text])[0], model.network.locality(model.alphabet.typeable)
         leader = logits.argmax()
         for k, worst in enumerate(oracles.worst_margins(model, text, "ab?", 3), 1):
             for gap in (0.01, -0.01):
@@ -123,7 +123,7 @@ def test_the_work_limit_leaves_a_gap_and_never_a_guess(kind):
 @pytest.mark.parametrize("width", [2, 3, 5])
 def test_shapes_are_counted_without_listing_them(width):
     assert [count_shapes(cost, width) for cost in (1, 2, 3)] == [
-        len(shapes_of(cost, width).blocks) for cost in (1, 2, 3)
+        len(shapes_of(cost, width).source) for cost in (1, 2, 3)
     ]
 
 

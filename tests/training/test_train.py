@@ -26,16 +26,16 @@ def test_each_recipe_learns_something_certifiable(options):
 
 
 @pytest.mark.parametrize("options", [{"epochs": 12, "batch_size": 64}, SMALL], ids=["votes", "lipslev"])
-def test_an_interrupted_run_resumes_to_the_same_model(options, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_model_without_its_trials(options, tmp_path, monkeypatch):
     expected = lipjax.train(TEXTS, LABELS, seed=3, **options).logits(NEW_TEXTS)
     starting_at, starts = TextBatches.starting_at, []
 
     def dying_once(self, step):
         for count, batch in enumerate(starting_at(self, step)):
-            # Counting the n-grams of one epoch reads fewer batches.
+            # Counting the n-grams of one epoch reads fewer batches, and a trial is over before the interruption.
             if count == 10:
-                starts.append(step)
-            if count == 40 and len(starts) == 1:
+                starts.append(step if self.steps > 40 else "trial")
+            if count == 40 and starts.count(0) == 1 and not step:
                 raise KeyboardInterrupt
             yield batch
 
@@ -43,10 +43,11 @@ def test_an_interrupted_run_resumes_to_the_same_model(options, tmp_path, monkeyp
     saving = {"out": tmp_path / "model", "checkpoint_seconds": 0, **options}
     with pytest.raises(KeyboardInterrupt):
         lipjax.train(TEXTS, LABELS, seed=3, **saving)
+    assert ("trial" in starts) == (options is not SMALL)
     other_seed = lipjax.train(TEXTS, LABELS, seed=4, **saving)
     lipjax.train(TEXTS, LABELS, seed=3, **saving)
 
-    assert starts == [0, 0, 32]
+    assert starts[-2:] == [0, 32]
     np.testing.assert_array_equal(lipjax.load(tmp_path / "model").logits(NEW_TEXTS), expected)
     assert (other_seed.logits(NEW_TEXTS) != expected).any()
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
@@ -116,9 +117,29 @@ def test_a_script_with_many_characters_gets_a_shorter_window():
     assert lipjax.train(keyword_texts(rng, labels, hanzi, size=4), labels, epochs=1).network.width == 3
 
 
-def test_a_larger_budget_gives_larger_radii_and_capitals_keep_their_meaning():
-    texts = [text.capitalize() for text in TEXTS]
-    small, large = (lipjax.train(texts, LABELS, train_k=k, epochs=40) for k in (0, 4))
+def test_a_larger_budget_gives_larger_radii():
+    small, large = (lipjax.train(TEXTS, LABELS, train_k=k, epochs=40) for k in (0, 4))
     assert lipjax.certify(large, NEW_TEXTS).radius.mean() > lipjax.certify(small, NEW_TEXTS).radius.mean() + 1
-    shouted = large.predict([text.upper() for text in NEW_TEXTS])
-    assert (np.array(large.classes)[shouted] == NEW_LABELS).all()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"arch": "attention"}, {"window_function": zoo.Convolution}], ids=["votes", "attention", "module"]
+)
+def test_free_changes_and_more_filler_leave_every_result_as_it_was(options):
+    model, texts = lipjax.train(TEXTS[:90], LABELS[:90], epochs=60, **options), [*NEW_TEXTS[:5], ""]
+    expected = lipjax.certify(model, texts)
+    assert expected.radius.any()
+    for disguise in zoo.DISGUISES.values():
+        np.testing.assert_array_equal(lipjax.certify(model, map(disguise, texts)).margin_bound, expected.margin_bound)
+    for filler in ("-", " owl", "😀"):
+        np.testing.assert_array_equal(*model.logits([texts[0] + filler * count for count in (10, 3000)]))
+    assert {"A", "à", "а", "ａ", "𝐚"} <= set(model.free_changes()["a"])
+
+
+@pytest.mark.parametrize(
+    ("letters", "pair"), [("कखगनमरलस", ("दिन", "दान")), ("бвгджзлф", ("мой", "мои")), ("бвгджзлф", ("бак", "бок"))]
+)
+def test_classes_that_differ_in_one_sign_of_their_script_are_learned(letters, pair):
+    rng, labels = np.random.default_rng(0), np.arange(240) % 2
+    texts = [f"{zoo.random_text(rng, letters, 8)} {pair[label]} {zoo.random_text(rng, letters, 8)}" for label in labels]
+    assert recalls(lipjax.train(texts[:160], labels[:160]), texts[160:], labels[160:]).min() > 0.95

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lipjax.data.texts import code_points
-from lipjax.text.alphabet import PAD, Alphabet
-from lipjax.text.local import Locality, around_edits
+from lipjax.text.alphabet import Alphabet
+from lipjax.text.local import Locality
 
 NOTHING = -1
+POSITIONS = 20
 _SPACE = ord(" ")
 _CHARACTERS_AT_ONCE = 2**22
 
@@ -44,18 +45,15 @@ def forward_scorer(scores: Callable[[list[str]], np.ndarray], text: str) -> Scor
 
 def local_scorer(local: Locality, alphabet: Alphabet, bias: np.ndarray, text: str) -> Scorer:
     """For a sum over windows: only the windows that an edit touches."""
-    raw = np.append(alphabet.tokens_of(text), PAD)
-    tokens, position = raw[raw != PAD], np.cumsum(raw != PAD) - (raw != PAD)
-    running, width = local.running_scores(tokens) + bias[None], local.width
+    raw = np.append(alphabet.tokens_of(text), alphabet.size)
+    is_kept = raw != alphabet.size
+    tokens, position = raw[is_kept], np.cumsum(is_kept) - is_kept
 
     def score(edits: Edits) -> np.ndarray:
         start = position[edits.place]
-        end = start + edits.removes * (raw[edits.place] != PAD)
         token = alphabet.look_up(np.maximum(edits.typed, 0)).astype(int)
-        adds = (edits.typed != NOTHING) & (token != PAD)
-        new = local.window_scores(around_edits(tokens, width, start, end, np.where(adds, token, NOTHING)))
-        new[~adds, -1] = 0
-        return running[-1] - (running[end + width - 1] - running[start]) + np.ones(width) @ new
+        new = np.where((edits.typed != NOTHING) & (token != alphabet.size), token, NOTHING)
+        return local.after_edits(tokens, start, start + edits.removes * is_kept[edits.place], new) + bias[None]
 
     return score
 
@@ -71,7 +69,7 @@ def charmer(
     leader: int,
     characters: str,
     max_k: int,
-    n_positions: int,
+    n_positions: int = POSITIONS,
 ) -> str | None:
     """A text within max_k edits that `predict` classifies otherwise, if the search finds one."""
     choices = np.append(code_points(characters).astype(int), NOTHING)

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lipjax.data.texts import code_points
+from lipjax.data.texts import code_points, from_code_points
 from lipjax.errors import LipjaxError, require_range
 
 ABSTAIN = -1
@@ -49,7 +49,7 @@ def _noisy_copies(points: np.ndarray, count: int, deletion: float, rng: np.rando
             gaps = rng.geometric(1 - deletion, int((total - kept[-1]) * (1 - deletion)) + 64)
             kept = np.concatenate([kept, kept[-1] + np.cumsum(gaps)])
         kept = kept[1 : np.searchsorted(kept, total)]
-        joined = points[kept % length].tobytes().decode("utf-32-le", "surrogatepass")
+        joined = from_code_points(points[kept % length])
         edges = np.searchsorted(kept, np.arange(copies + 1) * length).tolist()
         yield [joined[start:end] for start, end in pairwise(edges)]
 

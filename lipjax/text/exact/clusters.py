@@ -1,6 +1,7 @@
 """Find the clusters of one text whose effect on a margin can reach a threshold, by branch and bound.
 
-Arrays with a last axis of rivals leave the leader out.
+Arrays with a last axis of rivals leave the leader out. Where windows vote once, an effect is the lower bound that
+`Locality` describes.
 """
 
 from collections.abc import Iterator
@@ -9,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lipjax.text.edits import Replacement
 from lipjax.text.exact.shapes import UNKNOWN, Shapes, count_shapes, row_length, shapes_of
 from lipjax.text.local import Locality
 
@@ -18,10 +18,20 @@ _FIRST_SWEEPS = 64
 _LARGEST_CLUSTER = 64
 # What one round of array operations costs, in windows.
 _STEP_WORK = 256
+# What keeping one choice of tokens costs. It also limits their memory.
+_LEAF_WORK = 100
 
 
 class OutOfWork(Exception):
     """The search would pass its work limit."""
+
+
+class Replacement(NamedTuple):
+    """Put `tokens` in place of a text's tokens start:end."""
+
+    start: int
+    end: int
+    tokens: np.ndarray
 
 
 class Resolved(NamedTuple):
@@ -38,11 +48,10 @@ class Resolved(NamedTuple):
     def end(self, width: int) -> np.ndarray:
         return self.start + shapes_of(self.cost, width).span[self.shape]
 
-    def replacements(self, index: int, rival: int, width: int) -> Iterator[Replacement]:
+    def replacement(self, index: int, rival: int, width: int) -> Replacement:
         shapes, shape, start = shapes_of(self.cost, width), self.shape[index], int(self.start[index])
-        typed = iter(self.rows[index, rival][shapes.source[shape] == UNKNOWN].tolist())
-        for offset, removed, added in shapes.blocks[shape]:
-            yield Replacement(start + offset, start + offset + removed, [next(typed) for _ in range(added)])
+        tokens = self.rows[index, rival, width - 1 : shapes.n_windows[shape]]
+        return Replacement(start, start + int(shapes.span[shape]), tokens)
 
 
 class _Nodes(NamedTuple):
@@ -60,14 +69,15 @@ class _Nodes(NamedTuple):
 
 class ClusterSearch:
     def __init__(self, local: Locality, tokens: np.ndarray, leader: int, work_limit: float) -> None:
-        self._local, self._tokens, self._leader = local, tokens.astype(np.int32), leader
+        self._local, self._tokens, self._leader = local.added, tokens.astype(np.int32), leader
         self._rivals = np.delete(np.arange(len(local.limits.per_edit)), leader)
         self.per_edit = local.limits.per_edit[leader, self._rivals]
         self._per_unknown = local.limits.per_unknown[leader, self._rivals]
         self._work_left = work_limit
         self.spend(len(tokens))
-        self._running = self._margins(local.running_scores(tokens))
+        self._running = self._margins(local.removed(tokens))
         self._single_floors: np.ndarray | None = None
+        self._keeps_every = False
         self.least_pruned = np.full(len(self._rivals), np.inf)
         """The least effect that the last `resolve` left above its threshold."""
 
@@ -91,8 +101,12 @@ class ClusterSearch:
         self._single_floors[start, shape] = effect
         return Resolved(1, start, shape, effect, rows)
 
-    def resolve(self, cost: int, threshold: np.ndarray) -> Iterator[Resolved]:
-        """Yield, part by part, the clusters of this cost whose effect is at most `threshold` for some rival."""
+    def resolve(self, cost: int, threshold: np.ndarray, every: bool = False) -> Iterator[Resolved]:
+        """Yield, part by part, the clusters of this cost whose effect is at most `threshold` for some rival.
+
+        Each has its worst tokens, or with `every` is listed once for each choice of tokens that reaches the threshold.
+        """
+        self._keeps_every = every
         width, n_starts = self._local.width, len(self._tokens) + 1
         self.least_pruned = np.full(len(self._rivals), np.inf)
         if cost > _LARGEST_CLUSTER:
@@ -136,7 +150,13 @@ class ClusterSearch:
         old = self._running[start + shapes.span[shape] + reach] - self._running[start]
         nodes = _Nodes(np.arange(len(start)), rows, shapes.n_windows[shape], old)
         for leaves, effect in self._descend(nodes, threshold):
-            yield self._worst_of(cost, start, shape, leaves, np.where(effect <= threshold, effect, np.inf))
+            reaching = np.where(effect <= threshold, effect, np.inf)
+            if self._keeps_every:
+                self.spend(_LEAF_WORK * len(effect))
+                each = np.broadcast_to(leaves.rows[:, None], (*effect.shape, rows.shape[1]))
+                yield Resolved(cost, start[leaves.cluster], shape[leaves.cluster], reaching, each)
+            else:
+                yield self._worst_of(cost, start, shape, leaves, reaching)
 
     def _worst_of(
         self, cost: int, start: np.ndarray, shape: np.ndarray, leaves: _Nodes, effect: np.ndarray
@@ -173,7 +193,7 @@ class ClusterSearch:
             rest = floors[chosen] - (counted[:, None].astype(float) @ margins[windows])[:, 0] + self._per_unknown
             contexts = sliding_window_view(nodes.rows, 2 * width - 1, axis=1)[chosen, centre - width + 1]
             self.spend(counted.size * self._local.n_tokens)
-            swept = self._margins(self._local.sweep(np.maximum(contexts, 0), counted)[:, 1:])
+            swept = self._margins(self._local.sweep(np.maximum(contexts, 0), counted))
             yield from self._branch(
                 nodes.take(chosen), centre, rest[:, None] + swept, n_unknown[chosen] == 1, threshold
             )
@@ -189,16 +209,17 @@ class ClusterSearch:
     def _branch(
         self, nodes: _Nodes, centre: np.ndarray, floors: np.ndarray, is_last: np.ndarray, threshold: np.ndarray
     ) -> Iterator[tuple[_Nodes, np.ndarray]]:
-        """Go on from the floors of each node's children, as [nodes, tokens from 1, rivals]."""
+        """Go on from the floors of each node's children, as [nodes, typeable tokens, rivals]."""
 
         def children(parent: np.ndarray, choice: np.ndarray) -> _Nodes:
             made = nodes.take(parent)
-            made.rows[np.arange(len(parent)), centre[parent]] = choice + 1
+            made.rows[np.arange(len(parent)), centre[parent]] = choice + self._local.typeable.start
             return made
 
         # With nothing left unknown the floors are exact, and only the worst token for each rival matters.
         is_worst = np.zeros(floors.shape[:2], bool)
         is_worst[np.flatnonzero(is_last)[:, None], floors[is_last].argmin(axis=1)] = True
+        is_worst[is_last] |= self._keeps_every
         parent, choice = np.nonzero(is_worst)
         effect = floors[parent, choice]
         if (reached := self._suspects(effect, threshold)).any():

@@ -26,7 +26,6 @@ UNKNOWN = -1
 class Shapes(NamedTuple):
     """All clusters of one cost. Each row describes the cluster with R - 1 untouched tokens on both sides."""
 
-    blocks: list[tuple[Block, ...]]
     source: np.ndarray
     """For each token of the row, its place among the old row's tokens, or UNKNOWN."""
     span: np.ndarray
@@ -86,4 +85,4 @@ def shapes_of(cost: int, width: int) -> Shapes:
         spans.append(span)
         n_windows.append(len(places) - reach)
     ends = [(_single(blocks[0], last=False), _single(blocks[-1], last=True)) for blocks in clusters]
-    return Shapes(clusters, source, np.array(spans, int), np.array(n_windows, int), np.array(ends, int))
+    return Shapes(source, np.array(spans, int), np.array(n_windows, int), np.array(ends, int))

@@ -29,6 +29,9 @@ class LipsLevWindows(NamedTuple):
     def seen_from(self, leader: int) -> "LipsLevWindows":
         return self
 
+    def hostile(self) -> "LipsLevWindows":
+        raise NotImplementedError("LipsLev counts every occurrence of a window")
+
     def features(self, tokens: Array) -> Array:
         return stored(features(self.layers, tokens))
 

@@ -133,8 +133,8 @@ class LipsLev(Network):
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         return self._over_budgets(bound.margin_bound, tokens, max_k)
 
-    def locality(self, n_tokens: int) -> Locality:
-        return Locality(LipsLevWindows(self.layers()), limits(self.constants()), n_tokens)
+    def locality(self, typeable: range) -> Locality:
+        return Locality(LipsLevWindows(self.layers()), limits(self.constants()), typeable)
 
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
         return self._over_budgets(bound.local_allowance, tokens, max_k)[1]

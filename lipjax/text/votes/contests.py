@@ -34,6 +34,11 @@ class Race:
     def standings(self, totals: Any, leader: Any) -> Any:
         return totals
 
+    def hostile(self, votes: Any, leader: Any) -> Any:
+        """Votes as [windows, channels, texts] with every positive lead of the leader taken out."""
+        xp = votes.__array_namespace__()
+        return xp.maximum(votes - votes[:, leader, None], 0)
+
     def logits(self, totals: Any, head_start: Any) -> Any:
         return totals + head_start
 
@@ -67,6 +72,11 @@ class Duels:
         xp = totals.__array_namespace__()
         own = xp.broadcast_to(xp.asarray(weights)[leader], (*totals.shape[:-1], *weights.shape[1:]))
         return (own * totals[..., None, :]).sum(axis=-1)
+
+    def hostile(self, votes: Any, leader: Any) -> Any:
+        xp = votes.__array_namespace__()
+        is_first = xp.asarray([first for first, _ in self._pairs])[None, :, None] == leader
+        return xp.where(is_first, xp.minimum(votes, 0), xp.maximum(votes, 0))
 
     def logits(self, totals: Any, head_start: Any) -> Any:
         """`head_start` must be even."""

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.text.local import Limits, Locality
+from lipjax.text.votes.contests import Contest
 
 
 class Voter(Protocol):
@@ -20,7 +21,10 @@ class Voter(Protocol):
     def n_classes(self) -> int: ...
 
     @property
-    def n_channels(self) -> int: ...
+    def contest(self) -> Contest: ...
+
+    @property
+    def once(self) -> bool: ...
 
     @property
     def per_edit(self) -> int: ...
@@ -38,21 +42,27 @@ class VoteWindows(NamedTuple):
     def seen_from(self, leader: int) -> "VoteWindows":
         return self._replace(leader=np.int32(leader))
 
+    def hostile(self) -> "VoteWindows":
+        return HostileWindows(*self)
+
+    def _votes(self, tokens: Array) -> Array:
+        return self.network.votes(tokens)
+
     @property
     def width(self) -> int:
         return self.network.width
 
     @property
     def head(self) -> np.ndarray:
-        return self.network.linear_scores(np.eye(self.network.n_channels), self.leader).T
+        return self.network.linear_scores(np.eye(self.network.contest.n_channels), self.leader).T
 
     def features(self, tokens: Array) -> Array:
-        return jnp.moveaxis(stored(self.network.votes(stored(tokens.T))), -1, 0).astype(jnp.float32)
+        return jnp.moveaxis(stored(self._votes(stored(tokens.T))), -1, 0).astype(jnp.float32)
 
     def sweep(self, contexts: Array, counted: Array, n_tokens: int) -> Array:
         is_centre = jnp.arange(contexts.shape[1]) == self.width - 1
         filled = contexts.T[:, :, None] + (is_centre[:, None] * jnp.arange(n_tokens)[None])[:, None].astype(jnp.int32)
-        votes = stored(self.network.votes(stored(filled.reshape(len(filled), -1))))
+        votes = stored(self._votes(stored(filled.reshape(len(filled), -1))))
         votes = votes.reshape(*votes.shape[:2], len(contexts), n_tokens) * counted.T[:, None, :, None].astype(
             votes.dtype
         )
@@ -62,8 +72,12 @@ class VoteWindows(NamedTuple):
         return self.network.linear_scores(features, self.leader)
 
 
-def locality_of(network: Voter, n_tokens: int) -> Locality:
+class HostileWindows(VoteWindows):
+    def _votes(self, tokens: Array) -> Array:
+        return self.network.contest.hostile(stored(self.network.votes(tokens)), self.leader)
+
+
+def locality_of(network: Voter, typeable: range) -> Locality:
     rivals = 1 - np.eye(network.n_classes)
-    return Locality(
-        VoteWindows(network, np.int32(0)), Limits(network.per_edit * rivals, 0 * rivals, blind_window=-1.0), n_tokens
-    )
+    limits = Limits(network.per_edit * rivals, 0 * rivals, blind_window=-1.0)
+    return Locality(VoteWindows(network, np.int32(0)), limits, typeable, network.once)

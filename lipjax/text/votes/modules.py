@@ -75,10 +75,11 @@ class ModuleVotes(WindowVotes):
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {name: np.asarray(variable[...]) for name, variable in _arrays(self.function).items()}
-        return {"width": self.width, "classes": self.n_classes, "seed": self._seed}, arrays
+        settings = {"width": self.width, "classes": self.n_classes, "seed": self._seed}
+        return settings | ({"once": True} if self.once else {}), arrays
 
-    def filled(self, arrays: Mapping[str, np.ndarray]) -> Self:
-        variables = _arrays(self.function)
+    def filled(self, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+        self.once, variables = bool(settings.get("once")), _arrays(self.function)
         if {n: (v.shape, v.dtype) for n, v in variables.items()} != {n: (a.shape, a.dtype) for n, a in arrays.items()}:
             raise LipjaxError("the stored weights do not fit this window function")
         if not all(np.isfinite(array).all() for array in arrays.values()):
@@ -95,4 +96,5 @@ class ModuleVotes(WindowVotes):
         n_tokens: int,
         window_function: Any = None,
     ) -> Self:
-        return cls(window_function, n_tokens, settings["classes"], settings["width"], settings["seed"]).filled(arrays)
+        blank = cls(window_function, n_tokens, settings["classes"], settings["width"], settings["seed"])
+        return blank.filled(settings, arrays)

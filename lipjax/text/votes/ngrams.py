@@ -4,7 +4,7 @@ Every gap, a window without one of its tokens, has a band of width 1 that holds 
 all its R gaps, whatever the tables hold. Windows one edit apart share a gap, so their votes differ by 1 at most.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Self
 
@@ -21,22 +21,23 @@ from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
 from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
 from lipjax.text.pieces import PieceReader, plan_pieces
+from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.local import locality_of
 from lipjax.text.votes.network import Votes, has_token, taps_of
 from lipjax.text.votes.packed import PackedTable
 
-_ORDERS = 3
 FULL_SCORE, HALF_BAND, LARGEST_SCORE = 64, 4, 127
 _PIECE = 64
 # Keeps a kernel's totals, and their differences, within 32 bits.
 _LONGEST_IN_KERNEL = 3 * 2**19
 
 
-def score_rows(tokens: Int[Array, "length *texts"], lowered: Array, width: int, n_rows: int) -> list[Array]:
-    """The rows of each window's longest centred n-grams, in lower case."""
-    return ngram_rows(taps_of(stored(look_up(lowered, tokens)), width), n_rows)[-_ORDERS:]
+def score_rows(taps: list[Array], orders: Sequence[int], n_rows: int) -> list[Array]:
+    """The rows of each window's centred n-grams of these lengths."""
+    rows = ngram_rows(taps, n_rows)
+    return [rows[order - 1] for order in orders]
 
 
 class NgramVotes(Votes):
@@ -45,17 +46,30 @@ class NgramVotes(Votes):
     # A channel counts in steps of 1 / 512, and a logit in halves of those.
     steps_per_vote = 2 * FULL_SCORE * 2 * HALF_BAND
 
-    def __init__(self, scores: np.ndarray, bands: np.ndarray, lowered: np.ndarray, width: int, n_classes: int) -> None:
+    def __init__(
+        self,
+        scores: np.ndarray,
+        bands: np.ndarray,
+        width: int,
+        n_classes: int,
+        once: bool = True,
+        orders: Sequence[int] = (),
+        lowered: np.ndarray | None = None,
+    ) -> None:
         """Tables are [rows, channels]: `scores` in units of 1 / 64, and the bands' centres in units of 1 / 8.
 
-        Scores read token t as `lowered[t]`, so that they ignore letter case. Bands do not, as fewer windows then
-        share one.
+        `orders` are the lengths of the n-grams, by default the three longest. In models of format 1 a window votes each
+        time it occurs, not `once`, and scores read token t as `lowered[t]`.
         """
         require_range("the window", width, 1, MAX_WIDTH)
         require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self.contest = int(width), contest_of(int(n_classes))
+        self._width, self.contest, self.once = int(width), contest_of(int(n_classes)), bool(once)
+        self._orders = tuple(orders)
+        require_range("the number of n-grams", len(orders), 0, width)
+        for order in orders:
+            require_range("the length of an n-gram", order, 1, width)
         self.scores, self.bands = PackedTable(scores, LARGEST_SCORE), PackedTable(bands, HALF_BAND)
-        self.lowered = nnx.Variable(jnp.asarray(lowered, jnp.int32))
+        self.lowered = None if lowered is None else nnx.Variable(jnp.asarray(lowered, jnp.int32))
         if not self.scores.n_columns == self.bands.n_columns == self.contest.n_channels:
             raise LipjaxError("the vote tables do not fit the number of classes")
 
@@ -68,33 +82,35 @@ class NgramVotes(Votes):
         return self.contest.n_classes
 
     @property
-    def n_channels(self) -> int:
-        return self.contest.n_channels
-
-    @property
     def per_edit(self) -> int:
         return self.width
 
-    def votes(self, tokens: Int[Array, "length *texts"]) -> Int[Array, "windows channels *texts"]:
-        """The votes of all whole windows of `tokens`."""
+    def votes(
+        self, tokens: Int[Array, "length *texts"], counted: Array | int = 1
+    ) -> Int[Array, "windows channels *texts"]:
+        """The votes of all whole windows of `tokens`, and 0 where `counted` is."""
         taps = taps_of(tokens, self.width)
-        score = reduce(jnp.add, map(self.scores, score_rows(tokens, self.lowered[...], self.width, self.scores.n_rows)))
+        scored = taps if self.lowered is None else taps_of(stored(look_up(self.lowered[...], tokens)), self.width)
+        orders = self._orders or range(1, self.width + 1)[-3:]
+        score = reduce(jnp.add, map(self.scores, score_rows(scored, orders, self.scores.n_rows)))
         score -= self.contest.slack(score, axis=1) >> 1
         centres = [self.bands(rows) for rows in gap_rows(taps, self.bands.n_rows)]
         reach = HALF_BAND + jnp.where(score > 0, reduce(jnp.minimum, centres), -reduce(jnp.maximum, centres))
-        full = stored(FULL_SCORE * has_token(taps))[:, None]
+        full = stored(FULL_SCORE * has_token(taps) * counted)[:, None]
         return jnp.clip(score, -full, full) * reach
 
-    def tally(self, tokens: Int[Array, "texts length"]) -> Int[Array, "texts channels"]:
+    def tally(self, tokens: Int[Array, "texts length"], counted: Array | None = None) -> Int[Array, "texts channels"]:
         with jax.named_scope("votes"):
-            return pairwise_sum(stored(self.votes(stored(tokens.T))), axis=0).T
+            votes = self.votes(stored(tokens.T), 1 if counted is None else counted.T)
+            return pairwise_sum(stored(votes), axis=0).T
 
     def linear_scores(self, totals: Any, leader: Any) -> Any:
         return self.contest.standings(totals, leader) / self.steps_per_vote
 
     def _whole_logits(self, tokens: Array) -> Array:
         require_range("the length of a text in a kernel", len(tokens), 0, _LONGEST_IN_KERNEL)
-        totals = self.votes(jnp.pad(tokens, (self.width - 1, self.width))).sum(axis=0)
+        padded = jnp.pad(tokens, (self.width - 1, self.width))
+        totals = self.votes(padded, first_of_kind(taps_of(padded, self.width)) if self.once else 1).sum(axis=0)
         return self.contest.logits(totals, self._head_start())
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
@@ -107,7 +123,8 @@ class NgramVotes(Votes):
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, _PIECE)
         length = _PIECE + self.width - 1
         rows = PieceReader(tokens, length).read(pieces, length)
-        totals = map_rows(NgramVotes.tally, self, rows, row_values=_PIECE * max(self.n_channels, 16))
+        counted = [first_in_text(rows, pieces.offsets, self.width)] if self.once else []
+        totals = map_rows(NgramVotes.tally, self, rows, *counted, row_values=_PIECE * max(self.contest.n_channels, 16))
         return pieces.sum_by_text(totals, np.int64)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
@@ -121,19 +138,18 @@ class NgramVotes(Votes):
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         return self.linear_scores(self._batch_totals(tokens), logits.argmax(axis=1)) + np.asarray(self.offsets())
 
-    def locality(self, n_tokens: int) -> Locality:
-        return locality_of(self, n_tokens)
+    def locality(self, typeable: range) -> Locality:
+        return locality_of(self, typeable)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {
-            "scores": self.scores.unpacked(),
-            "bands": self.bands.unpacked(),
-            "lowered": np.asarray(self.lowered[...]),
-        }
-        return {"width": self.width, "classes": self.n_classes}, arrays
+        arrays = {"scores": self.scores.unpacked(), "bands": self.bands.unpacked()}
+        arrays |= {} if self.lowered is None else {"lowered": np.asarray(self.lowered[...])}
+        stated = {name: value for name, value in {"once": self.once, "orders": list(self._orders)}.items() if value}
+        return {"width": self.width, "classes": self.n_classes} | stated, arrays
 
     @classmethod
     def from_stored(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int) -> Self:
-        if arrays["lowered"].shape != (n_tokens,):
+        if "lowered" in arrays and arrays["lowered"].shape != (n_tokens,):
             raise LipjaxError("the alphabet does not fit the weights")
-        return cls(arrays["scores"], arrays["bands"], arrays["lowered"], settings["width"], settings["classes"])
+        shape = settings["width"], settings["classes"], settings.get("once", False), settings.get("orders", ())
+        return cls(arrays["scores"], arrays["bands"], *shape, arrays.get("lowered"))

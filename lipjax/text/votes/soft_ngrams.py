@@ -1,4 +1,4 @@
-"""The default model in floats, for training. Its scores are multiplied by a scale that is trained too."""
+"""The default model in floats, for training. Its scores are multiplied by a fixed scale."""
 
 import math
 from functools import reduce
@@ -11,14 +11,14 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from lipjax.runtime.primitives import look_up, stored
-from lipjax.text.alphabet import Alphabet
 from lipjax.text.corpus import Corpus
 from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.hashes import gap_rows
 from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
 
-_SCORE_ROWS, _BAND_ROWS, _MOST_ENTRIES = 2**19, 2**21, 3 * 2**22
+# The most rows of scores and of bands, for one channel and for several.
+_ROWS_OF_ONE, _ROWS_OF_SEVERAL = (2**21, 2**22), (2**19, 2**21)
 # A score keeps learning where its bands are shut, or they would never have cause to open.
 _LEAST_REACH = 0.2
 # Trained votes approach their ends slowly, and stored ones are clipped.
@@ -26,24 +26,28 @@ _HARDENING = 1.3
 
 
 class SoftVotes(nnx.Module):
-    def __init__(self, corpus: Corpus, width: int, scale: float) -> None:
-        assert isinstance(corpus.alphabet, Alphabet)
+    def __init__(self, corpus: Corpus, width: int, scale: float, most_entries: int) -> None:
         self.width, self.contest = width, contest_of(corpus.n_classes)
         n_channels = self.contest.n_channels
         self.scores, self.bands = (
-            nnx.Param(jnp.zeros((corpus.table_rows(min(most, _MOST_ENTRIES // n_channels)), n_channels), jnp.float32))
-            for most in (_SCORE_ROWS, _BAND_ROWS)
+            nnx.Param(jnp.zeros((corpus.table_rows(min(most, most_entries // n_channels)), n_channels), jnp.float32))
+            for most in (_ROWS_OF_ONE if n_channels == 1 else _ROWS_OF_SEVERAL)
         )
-        self.lowered = nnx.Variable(jnp.asarray(corpus.alphabet.lowered()))
-        self.log_scale = nnx.Param(jnp.float32(math.log(scale)))
+        self.head_start = nnx.Param(jnp.zeros(corpus.n_classes, jnp.float32))
+        self.scale = nnx.Variable(jnp.float32(scale))
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """Every second length is as good as all of them, since the bands see the ones between."""
+        return tuple(range(self.width, 2, -2) if self.width > 4 else range(self.width, 0, -1))[:3]
 
     def rows(self, pieces: Array) -> Array:
-        return jnp.stack(score_rows(pieces.T, self.lowered[...], self.width, self.scores.shape[0]))
+        return jnp.stack(score_rows(taps_of(pieces.T, self.width), self.orders, self.scores.shape[0]))
 
     def __call__(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
         taps, bands = taps_of(pieces.T, self.width), self.bands[...]
         summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
-        score = jnp.exp(self.log_scale[...]) * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
+        score = self.scale[...] * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
         strength = score * jax.lax.rsqrt(1 + score**2)
         centres = stored(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
         room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
@@ -54,17 +58,14 @@ class SoftVotes(nnx.Module):
         leak = (strength - stop_gradient(strength)) * jax.nn.relu(_LEAST_REACH - 0.5 - least)
         return strength * reach + leak
 
-    def classifier(self) -> NgramVotes:
-        scale = math.exp(self.log_scale[...])
+    def classifier(self, shift: np.ndarray | float = 0) -> NgramVotes:
+        """`shift` is a further lead for each class, in edits."""
+        scale = float(self.scale[...])
         # Steps finer than the scores' own noise would only make the file larger.
         step = min(math.ceil(4 * scale), 16)
         scores = step * np.rint(np.asarray(self.scores[...]) * (_HARDENING * scale * FULL_SCORE / step))
         bands = np.rint(np.asarray(self.bands[...]) * (2 * HALF_BAND))
         scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
-        return NgramVotes(
-            scores.astype(np.int8),
-            bands.astype(np.int8),
-            np.asarray(self.lowered[...]),
-            self.width,
-            self.contest.n_classes,
-        )
+        sizes = self.width, self.contest.n_classes
+        network = NgramVotes(scores.astype(np.int8), bands.astype(np.int8), *sizes, orders=self.orders)
+        return network.with_bias(self.width * (scale * np.asarray(self.head_start[...]) + shift))

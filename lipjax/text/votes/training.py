@@ -17,7 +17,7 @@ from lipjax.text.options import TrainOptions
 from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.modules import ModuleVotes, shares
-from lipjax.text.votes.network import has_token, taps_of
+from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.words import WORDS_PER_EDIT, WordVotes, word_scores
 from lipjax.text.words import SLOTS
 from lipjax.training.recipe import Recipe, warm_cosine
@@ -35,8 +35,8 @@ _BUDGETS = (0.0, 1.0, 8 / 3)
 _TEMPERATURE = 0.6
 _ATTENTION_SIZE, _ATTENTION_ROWS = 8, 2**18
 
-Summed = Callable[[Any, Array], Array]
-"""From a module and pieces to the sum of each piece's soft votes."""
+Summed = Callable[[Any, Batch], Array]
+"""From a module and a batch to the sum of each piece's soft votes."""
 
 
 class Table(nnx.Module):
@@ -48,19 +48,19 @@ class Table(nnx.Module):
         return np.clip(np.rint(np.asarray(self.scores[...]) * (FULL_VOTE / 2)), -127, 127).astype(np.int8)
 
 
-def _by_words(table: Table, pieces: Array) -> Array:
-    scores, votes = word_scores(table.scores[...], pieces)
+def _by_words(table: Table, batch: Batch) -> Array:
+    scores, votes = word_scores(table.scores[...], batch.pieces)
     return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
 
 
-def _by_module(network: ModuleVotes, pieces: Array) -> Array:
-    taps = taps_of(pieces.T, network.width)
+def _by_module(network: ModuleVotes, batch: Batch) -> Array:
+    taps = taps_of(batch.pieces.T, network.width)
     soft = shares(network.function, jnp.stack(taps, axis=-1).reshape(-1, network.width))
-    return jnp.where(has_token(taps)[..., None] > 0, soft.reshape(*taps[0].shape, -1), 0).sum(axis=0)
+    return jnp.where(batch.counted.T[..., None], soft.reshape(*taps[0].shape, -1), 0).sum(axis=0)
 
 
 def _loss(module: Any, batch: Batch, summed: Summed, unit: float, train_k: float) -> Array:
-    leads = batch.sum_by_text(summed(module, batch.pieces)) / unit
+    leads = batch.sum_by_text(summed(module, batch)) / unit
     is_target = jax.nn.one_hot(batch.targets, leads.shape[1], dtype=jnp.float32)
     terms = [batch.cross_entropy((leads - share * train_k * is_target) / _TEMPERATURE) for share in _BUDGETS]
     return jnp.stack(terms).sum()
@@ -97,7 +97,7 @@ def module_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
         network = ModuleVotes(options.window_function, corpus.n_tokens, *sizes)
     else:
         network = AttentionVotes.sized(corpus.table_rows(_ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes)
-    batches = TextBatches(corpus, network.width, options, _MODULE_DURATION)
+    batches = TextBatches(corpus, network.width, options, _MODULE_DURATION, once=True)
     loss = _objective(corpus, options, _by_module, network.per_edit)
     optimizer = optax.adam(warm_cosine(options.learning_rate or _MODULE_RATE, batches.steps))
     return Recipe(network, loss, optimizer, batches, lambda done: done)

@@ -2,7 +2,7 @@
 
 import abc
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +16,32 @@ from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
 from lipjax.text.network import MAX_CLASSES, MAX_WIDTH, least_over_rivals
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
+from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
+from lipjax.text.votes.contests import Race
 from lipjax.text.votes.local import locality_of
 from lipjax.text.votes.network import Votes, has_token, taps_of
 
 # Windows in a piece, before rounding up to whole runs. The largest keeps a piece's sums within 16 bits.
 _BUCKETS = (64, 160, 256, 320, 512)
 _OWN_LEADER = -1
+_SORTED_PIECE = 32
+
+
+class _Cut(NamedTuple):
+    """The pieces of some texts, and the same pieces of their windows' marks, which say whether they count."""
+
+    pieces: Pieces
+    tokens: PieceReader
+    windows: Pieces
+    counted: PieceReader
 
 
 class WindowVotes(Votes):
     """The voters are the windows of characters. Each gives each class between 0 and 1 votes."""
+
+    once = True
+    """Whether a repeated window votes only where it first occurs. In models of format 1 it votes each time."""
 
     def __init__(self, width: int, n_classes: int) -> None:
         require_range("the window", width, 1, MAX_WIDTH)
@@ -42,8 +57,8 @@ class WindowVotes(Votes):
         return self._n_classes
 
     @property
-    def n_channels(self) -> int:
-        return self.n_classes
+    def contest(self) -> Race:
+        return Race(self.n_classes)
 
     @property
     def per_edit(self) -> int:
@@ -64,7 +79,9 @@ class WindowVotes(Votes):
 
     def _all_votes(self, tokens: Array) -> Array:
         reach = self.width - 1
-        return self.votes(jnp.pad(tokens, (reach, 2 * reach + -(len(tokens) + reach) % self.width))).astype(jnp.int32)
+        padded = jnp.pad(tokens, (reach, 2 * reach + -(len(tokens) + reach) % self.width))
+        votes = self.votes(padded).astype(jnp.int32)
+        return votes * first_of_kind(taps_of(padded, self.width))[:, None] if self.once else votes
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         return (self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32) / FULL_VOTE
@@ -83,19 +100,19 @@ class WindowVotes(Votes):
         return least_over_rivals(self._left_after(kept, loss), leader)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
-        pieces, reader = self._cut(tokens)
-        totals, _ = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, 0)
-        return self._totals(pieces, totals) / FULL_VOTE
+        cut = self._cut(tokens)
+        totals, _ = self._tally(cut, np.arange(len(cut.pieces.text)), _OWN_LEADER, 0)
+        return self._totals(cut.pieces, totals) / FULL_VOTE
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        pieces, reader = self._cut(tokens)
-        budgets = min(max_k, self._buckets[-1] // self.width)
-        piece_totals, removable = self._tally(pieces, reader, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
+        cut = self._cut(tokens)
+        pieces, budgets = cut.pieces, min(max_k, self._buckets[-1] // self.width)
+        piece_totals, removable = self._tally(cut, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
         totals = self._totals(pieces, piece_totals)
         leader = totals.argmax(axis=1)
         # A piece of a long text that leans to another class measured the wrong support.
         misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
-        _, removable[misled] = self._tally(pieces, reader, misled, leader[pieces.text[misled]], budgets)
+        _, removable[misled] = self._tally(cut, misled, leader[pieces.text[misled]], budgets)
 
         lead = (totals.max(axis=1, keepdims=True) - totals).astype(np.float64)
         lead[np.arange(len(lead)), leader] = np.inf
@@ -103,32 +120,44 @@ class WindowVotes(Votes):
         kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
         return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
 
-    def locality(self, n_tokens: int) -> Locality:
-        return locality_of(self, n_tokens)
+    def locality(self, typeable: range) -> Locality:
+        return locality_of(self, typeable)
 
     @property
     def _buckets(self) -> list[int]:
         return [size + -size % self.width for size in _BUCKETS]
 
-    def _cut(self, tokens: Tokens) -> tuple[Pieces, PieceReader]:
-        pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, self._buckets[-1])
-        return pieces, PieceReader(tokens, self._buckets[-1] + 2 * self.width)
+    def _cut(self, whole: Tokens) -> _Cut:
+        # The cuts affect the bound, so white space at the ends must not move them.
+        tokens, reach, longest = whole.trimmed(), self.width - 1, self._buckets[-1] + 2 * self.width
+        starts, ends, reader = tokens.offsets[:-1], tokens.offsets[1:], PieceReader(tokens, longest)
+        short = plan_pieces(starts, ends, self.width, _SORTED_PIECE)
+        rows = reader.read(short, _SORTED_PIECE + reach)
+        marks = first_in_text(rows, short.offsets, self.width) if self.once else np.ones_like(rows[:, reach:], bool)
+        first = short.offsets[:-1] * _SORTED_PIECE
+        return _Cut(
+            plan_pieces(starts, ends, self.width, self._buckets[-1]),
+            reader,
+            plan_pieces(first, first + tokens.lengths + reach, 1, self._buckets[-1]),
+            PieceReader(Tokens(marks.ravel(), short.offsets * _SORTED_PIECE), longest),
+        )
 
     def _tally(
-        self, pieces: Pieces, reader: PieceReader, chosen: np.ndarray, leader: np.ndarray | int, budgets: int
+        self, cut: _Cut, chosen: np.ndarray, leader: np.ndarray | int, budgets: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Vote totals and removable support of the chosen pieces, each in the smallest bucket that fits."""
         totals = np.empty((len(chosen), self.n_classes), np.int16)
         removable = np.empty((len(chosen), budgets, self.n_classes), np.int16)
         leaders = np.broadcast_to(leader, chosen.shape).astype(np.int32)
-        bucket_of = np.searchsorted(self._buckets[:-1], (pieces.text_end - pieces.start)[chosen])
+        bucket_of = np.searchsorted(self._buckets[:-1], (cut.pieces.text_end - cut.pieces.start)[chosen])
         for bucket in np.unique(bucket_of):
             rows = np.flatnonzero(bucket_of == bucket)
             windows = self._buckets[bucket]
             totals[rows], removable[rows] = map_rows(
                 _tally_pieces,
                 self,
-                reader.read(pieces, windows + 2 * (self.width - 1), chosen[rows]),
+                cut.tokens.read(cut.pieces, windows + 2 * (self.width - 1), chosen[rows]),
+                cut.counted.read(cut.windows, windows + self.width - 1, chosen[rows]),
                 leaders[rows],
                 row_values=max(windows, budgets * self.width) * self.n_classes,
                 budgets=budgets,
@@ -136,9 +165,11 @@ class WindowVotes(Votes):
         return totals, removable
 
 
-def _tally_pieces(network: WindowVotes, tokens: Array, leader: Array, budgets: int) -> tuple[Array, Array]:
+def _tally_pieces(
+    network: WindowVotes, tokens: Array, counted: Array, leader: Array, budgets: int
+) -> tuple[Array, Array]:
     with jax.named_scope("votes"):
-        votes = stored(network.votes(stored(tokens.T)))
+        votes = stored(network.votes(stored(tokens.T)) * stored(counted.T)[:, None])
         # The last width - 1 windows belong to the next piece. They are here to complete runs.
         totals = pairwise_sum(votes[: len(votes) - network.width + 1], axis=0)
     if budgets == 0:

@@ -75,7 +75,7 @@ class WordVotes(Votes):
         logits = self.batch_logits(tokens)
         return logits, self._left_by_budget(Race(self.n_classes).least_lead(logits), max_k)
 
-    def locality(self, n_tokens: int) -> Locality:
+    def locality(self, typeable: range) -> Locality:
         raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
