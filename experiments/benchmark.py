@@ -62,14 +62,14 @@ def text_kernels(texts: list[str], reference: Path | None) -> list[Kernel]:
         models["LipsLev, authors' weights"] = lipjax.import_weights(
             reference / "weights.npz", reference / "alphabet.json"
         )
-    # A window reads 11 words for its n-grams and bands, and a LipsLev window one row of floats for each tap.
+    # A window reads 10 words for its n-grams and bands, and a LipsLev window one row of floats for each tap.
     kernels = [
         Kernel(
             "votes, `news`",
             partial(lipjax.certify, lipjax.load("news"), texts),
             len(texts),
             0,
-            characters * 11 * 4,
+            characters * 10 * 4,
             peer,
         )
     ]

@@ -15,7 +15,7 @@ from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer
 
 import lipjax
@@ -29,9 +29,9 @@ HEADER = [f"k = {k}" if k else "clean" for k in SHOWN]
 PUBLISHED = {"ag_news": [74.8, 38.8, 13.93]}
 
 
-def logistic_regression(train: Labelled, texts: list[str]) -> np.ndarray:
+def logistic_regression(train: Labelled) -> Pipeline:
     regression = LogisticRegression(C=10, class_weight="balanced", max_iter=300)
-    return make_pipeline(TfidfVectorizer(sublinear_tf=True), regression).fit(*train).predict(texts)
+    return make_pipeline(TfidfVectorizer(sublinear_tf=True), regression).fit(*train)
 
 
 def verified(model: Any, test: Labelled, method: str = "lipschitz") -> np.ndarray:
@@ -79,7 +79,7 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
             axes.plot(curve, "o:" if "method" in options else "o-", markersize=3, label=title)
             rows.append([name, title, *cells])
         texts, labels = read_texts(data / name / "test.parquet")
-        plain = 100 * np.mean(logistic_regression(read_texts(data / name / "train.parquet"), texts) == labels)
+        plain = 100 * np.mean(logistic_regression(read_texts(data / name / "train.parquet")).predict(texts) == labels)
         rows.append([name, "TF-IDF regression", "", "", f"{plain:.1f}", *[""] * (len(SHOWN) - 1)])
         axes.axhline(plain, color="grey", linewidth=1, label="TF-IDF regression, clean")
         axes.plot(PUBLISHED.get(name, []), "kx--", label="the paper's formula")
@@ -94,10 +94,11 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
 @app.command()
 def voters(data: Path, out: Path, tokenizer: Path, size: Annotated[list[int] | None, typer.Option()] = None) -> None:
     """Other budgets, attention at several embedding sizes, and words through a tokenizer.json, on AG News."""
-    models: dict[str, dict[str, Any]] = {f"votes, train_k {k}": {"train_k": k} for k in (1, 8)}
-    models |= {f"attention, size {n}": {"arch": "attention", "embedding": n} for n in size or (1, 2, 8, 16)}
+    models: dict[str, dict[str, Any]] = {f"votes, train_k {k}": {"train_k": k} for k in (0, 8)}
+    models |= {f"attention, size {n}": {"arch": "attention", "embedding": n} for n in size or (2, 8)}
     models["words"] = {"tokenizer": tokenizer}
     rows = [[title, *measured(data, out, "ag_news", **how)[1]] for title, how in models.items()]
+    rows.append(["votes, train_k 2, on SST-2", *measured(data, out, "sst2", train_k=2)[1]])
     print_table(["model", "MB", "training, s", *HEADER], rows)
 
 
@@ -155,7 +156,7 @@ def awkward(data: Path, seed: int = 0, also: Annotated[list[Path] | None, typer.
         model = lipjax.train(*train)
         result = lipjax.certify(model, texts)
         predicted = np.array(model.classes)[result.prediction]
-        answers = (logistic_regression(train, texts), predicted, np.where(result.radius > 0, predicted, -1))
+        answers = (logistic_regression(train).predict(texts), predicted, np.where(result.radius > 0, predicted, -1))
         rows.append([name, *(f"{100 * balanced_accuracy_score(labels, answer):.1f}" for answer in answers)])
     print_table(["balanced accuracy, %", "TF-IDF regression", "votes, clean", "votes, k = 1"], rows)
 

@@ -55,7 +55,7 @@ def lipschitz_constant(
 
     >>> import lipjax
     >>> lipschitz_constant(lipjax.load("news"))[0].tolist()
-    [0.0, 5.0, 5.0, 5.0]
+    [0.0, 6.0, 6.0, 6.0]
     """
     network = model.network
 

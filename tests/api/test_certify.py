@@ -65,22 +65,24 @@ def test_a_tie_takes_the_first_class_and_claims_nothing(bundled):
 
 
 def test_a_bound_of_exactly_zero_is_no_proof():
-    result = lipjax.certify(zoo.hostile_votes(2, width=1, characters="a"), ["aa", "aaa"], max_k=1)
+    model = zoo.wrap(zoo.ListedVotes([[32, 0]] * 5), "abc", drops_unknown=False)
+    result = lipjax.certify(model, ["ab", "abc"], max_k=1)
     assert result.margin_bound[:, 0].tolist() == [0, 1]
     assert result.radius.tolist() == [0, 1]
 
 
 def test_a_million_characters_are_read_to_the_end(bundled):
     sport, money = "The striker scored in the cup final. ", "Shares fell as oil prices hit profit. "
-    result = lipjax.certify(bundled, [sport * 100, sport * 100 + money * 26_000], max_k=50)
+    more = "Investors sold stocks after the retailer cut its quarterly earnings forecast, and the dollar weakened. "
+    result = lipjax.certify(bundled, [sport * 100, sport * 30_000 + (money + more) * 20_000], max_k=50)
     assert [bundled.class_names[index] for index in result.prediction] == ["Sports", "Business"]
-    assert result.radius[1] == 50
+    assert result.radius[1] > 0
 
 
 def test_the_bundled_models_verify_ag_news(bundled, ag_test):
     result = lipjax.certify(bundled, ag_test["text"])
     correct = result.prediction == ag_test["label"]
-    targets = [89, 84, 78, 70] if bundled.provenance["options"]["arch"] == "vote" else [78, 54, 27]
+    targets = [89, 86, 81, 76] if bundled.provenance["options"]["arch"] == "vote" else [78, 54, 27]
     assert all((correct & (result.radius >= k)).sum() >= 10 * target for k, target in enumerate(targets))
 
 

@@ -122,11 +122,12 @@ def test_duels_are_sound_and_decided_where_no_class_wins_them_all(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [3, 4])
-def test_exact_search_finds_the_closest_duel(n_classes):
+@pytest.mark.parametrize("once", [False, True])
+def test_exact_search_finds_the_closest_duel(n_classes, once):
     """A bias moves each class's lead to just above or below what the worst edits take from it."""
     rng, broken = np.random.default_rng(0), 0
     for leader, k in product(range(n_classes), (1, 2)):
-        model, text = zoo.ngram_votes(leader, 3, "ab", n_classes, lean=30), random_text(rng, "ab", 25)
+        model, text = zoo.ngram_votes(leader, 3, "ab", n_classes, lean=30, once=once), random_text(rng, "ab", 25)
         ball = list(oracles.balls(text, "ab?", k))[-1]
         least_lead = 2 * model.logits(ball)[:, leader].min()
         for gap in (-0.04, 0.04):
@@ -136,7 +137,8 @@ def test_exact_search_finds_the_closest_duel(n_classes):
             # Below it, the leader can still win by a circle.
             assert (lipjax.certify(moved, [text], k, "exact").radius[0] == k) == (worst > 0) >= (gap > 0)
             if k == 1:
-                assert lipjax.certify(moved, [text], 1, "ibp").margin_bound[0, 0] == pytest.approx(gap, abs=1 / 64)
+                excess = lipjax.certify(moved, [text], 1, "ibp").margin_bound[0, 0] - gap
+                assert excess <= 1 / 64 and (once or excess >= -1 / 64)
             broken += worst < 0
     assert broken
 

@@ -76,9 +76,9 @@ def test_the_least_margin_itself_is_found(kind, monkeypatch):
                     return model.logits(texts) + bias
 
                 search = TextSearch(
-                    local, model.alphabet, moved, text, leader, logits + bias, np.full(k, -1e3), np.full(k, 1e-3)
+                    local, model.alphabet, moved, text, leader, logits + bias, np.full(k, -1e3), np.full(k, 1e-4)
                 )
-                bound, witness = search.run(1e9)
+                bound, witness, _ = search.run(1e9)
                 assert (bound[-1] > 0, witness is None) == (gap > 0, gap > 0), (seed, k, gap)
 
 

@@ -50,13 +50,14 @@ def test_float_window_functions_within_two_edits_and_in_any_place(kind):
         model = attention(seed) if kind == "attention" else zoo.wrap(ModuleVotes(Unruly, 5, 3, 3, seed), "aσ ", False)
         slack(model, random_text(rng, "aΣ İ", 2 + 2 * seed), "aΣ \0", max_k=2)
         slack(model, random_text(rng, AWKWARD + "aaa", 14), AWKWARD + "a", max_k=1)
-    # Logits are sums of windows, so equal windows in any bucket, place and program make this exactly linear.
-    logits = model.logits(["aσ aa" * count for count in (1, 2, 40, 150)])
-    np.testing.assert_array_equal(logits[2:], logits[0] + np.outer([39, 149], logits[1] - logits[0]))
     texts = [random_text(rng, "aσ ", 6) for _ in range(4)]
     np.testing.assert_array_equal(model(model.encode(texts)), model.logits(texts))
     exact = lipjax.certify(model, texts, 1, "exact")
     assert (exact.radius == [oracles.worst_margins(model, text, "aσ ?", 1)[0] > 0 for text in texts]).all()
+    # Where every window votes, equal windows in any bucket, place and program make logits exactly linear.
+    model.network.once = False
+    logits = model.logits(["aσ aa" * count for count in (1, 2, 40, 150)])
+    np.testing.assert_array_equal(logits[2:], logits[0] + np.outer([39, 149], logits[1] - logits[0]))
 
 
 @pytest.mark.parametrize("kind", zoo.TOKENISERS)

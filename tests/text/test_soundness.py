@@ -45,7 +45,8 @@ def test_votes_within_three_edits(width, make):
 def test_the_vote_bound_is_reached_by_hostile_votes(width):
     rng = np.random.default_rng(width)
     gaps = [slack(zoo.hostile_votes(seed, width), random_text(rng, "ab", 7), "ab?", 3) for seed in range(25)]
-    assert (np.min(gaps, axis=0)[:2] == 0).all()
+    # At a width of 1 there is only one hostile window, and it votes once.
+    assert (np.min(gaps, axis=0)[: min(width, 2)] == 0).all()
 
 
 @pytest.mark.parametrize(("window", "depth"), [(1, 1), (2, 1), (3, 1), (2, 2)])

@@ -35,6 +35,8 @@ _FEWEST_COUNTED = 500
 _MARGIN, _MARGIN_BY_SCALE = 1.0, 0.8
 # The power q of the generalised cross-entropy (1 - p^q) / q, which lets go of texts that are far on the wrong side.
 _FORGIVENESS, _FORGIVENESS_BY_SCALE = 0.5, 0.6
+# Below it a very short text would start so far from its margin that it is let go.
+_LEAST_TEMPERATURE = 0.4
 _LARGE_CLASS = 3000
 
 
@@ -65,7 +67,7 @@ class Objective(NamedTuple):
         totals, lengths = (batch.sum_by_text(x.sum(axis=0)) for x in (voting * model(batch.pieces), voting))
         edits = model.contest.standings(totals, batch.targets) / (2 * model.width)
         # A long text gathers more noise, so it needs a larger lead to be as sure.
-        temperature = jnp.sqrt(jnp.maximum(lengths, 1) / self.usual_length)
+        temperature = jnp.maximum(jnp.sqrt(lengths / self.usual_length), _LEAST_TEMPERATURE)
         scale = model.scale[...]
         margin = jnp.minimum(_MARGIN_BY_SCALE * scale, _MARGIN) * jax.nn.one_hot(batch.targets, edits.shape[1])
         logits = (edits / scale + model.head_start[...][None] - margin) / temperature
@@ -95,15 +97,20 @@ def _rarities(model: SoftVotes, batches: TextBatches) -> np.ndarray:
     return (1 + np.log1p(max(n_texts, _FEWEST_COUNTED) / (counts + 1))) / 5
 
 
-def mean_length(corpus: Corpus, options: TrainOptions) -> float:
-    return float(np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH).mean())
+def _lengths(corpus: Corpus, options: TrainOptions) -> np.ndarray:
+    """As training sees the texts."""
+    return np.minimum(corpus.lengths * (1 - (options.deletion or 0)), LONGEST_STRETCH)
+
+
+def median_length(corpus: Corpus, options: TrainOptions) -> float:
+    return float(np.median(_lengths(corpus, options)))
 
 
 def usual_width(corpus: Corpus, options: TrainOptions) -> int:
     """Long n-grams hardly recur under deletion or in a script such as Chinese. Long texts have votes to spare."""
     if options.deletion or corpus.bits_per_token() > _DENSE_BITS:
         return 3
-    return 5 + int(np.searchsorted([_SHORT_TEXT, _LONG_TEXT], mean_length(corpus, options)))
+    return 5 + int(np.searchsorted([_SHORT_TEXT, _LONG_TEXT], median_length(corpus, options)))
 
 
 @cache
@@ -131,7 +138,7 @@ class NgramTraining:
 
     def __init__(self, corpus: Corpus, options: TrainOptions, width: int, effort: Effort) -> None:
         duration, self._entries = effort
-        self._corpus, self._width, self._length = corpus, width, mean_length(corpus, options) + width
+        self._corpus, self._width, self._length = corpus, width, float(_lengths(corpus, options).mean()) + width
         windows = min(_MOST_VOTES_IN_STEP / contest_of(corpus.n_classes).n_channels, _MOST_WINDOWS_IN_STEP)
         batch_size = int(np.clip(windows / self._length, 8, duration.batch_size))
         self._batches = TextBatches(corpus, width, options, duration._replace(batch_size=batch_size), once=True)

@@ -12,23 +12,22 @@ from scipy import optimize, special
 from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.contests import contest_of
-from lipjax.text.votes.ngram_training import BRIEF, FULL, NgramTraining, Setting, mean_length, usual_width
+from lipjax.text.votes.ngram_training import BRIEF, FULL, NgramTraining, Setting, median_length, usual_width
 from lipjax.text.votes.ngrams import NgramVotes
 from lipjax.training.recipe import Recipe, Trials
 from lipjax.training.split import split_validation
 
-# The usual scale is 1 for texts of this length, and grows with this power of the length.
-_LENGTH_AT_SCALE_1, _SCALE_GROWTH, _SHORTEST = 130, 0.85, 40
+# The usual scale is 1 for texts of this median length, and grows with this power of the length.
+_LENGTH_AT_SCALE_1, _SCALE_GROWTH, _SHORTEST = 136, 0.94, 60
 _SCALE_WITHOUT_EDITS, _SCALE_PER_EDIT = 0.3, 0.58
 # Trials halve and double the usual scale, from so many steps below it to so many above.
 _SOFTEST, _HARDEST = -2, 3
 _PENALTY_OF_TWO_CLASSES, _PENALTY_STEP, _PENALTY_STEPS = 12.0, 4.0, range(-2, 4)
-_MOST_UNTRIED_PENALTY = 2.0
-_HELD_SHARE, _FEWEST_HELD, _MOST_HELD = 0.2, 40, 8000
+_HELD_SHARE, _FEWEST_HELD, _MOST_HELD = 0.2, 20, 8000
 # Windows times channels in one pass of a trial.
 _MOST_VOTES = 2**25
 # Verified accuracy is averaged over the budgets up to one edit in so many characters, within these limits.
-_LENGTH_PER_EDIT, _BUDGETS = 30, (8, 64)
+_LENGTH_PER_EDIT, _BUDGETS = 27, (8, 64)
 # Up to the usual scale, a point of verified accuracy may raise the loss by so many percent over the softest votes'.
 _WORTH_OF_PROOF = 1.0
 # Harder votes are tried only while the loss has risen by less than this share, and their proofs are worth less.
@@ -138,12 +137,12 @@ def _first_scale(options: TrainOptions, length: float) -> float:
 
 
 def tuned_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None, trials: Trials) -> Recipe:
-    width, length = options.window or usual_width(corpus, options), mean_length(corpus, options)
+    width, length = options.window or usual_width(corpus, options), median_length(corpus, options)
     usual = Setting(_first_scale(options, length), _PENALTY_OF_TWO_CLASSES / (corpus.n_classes - 1) ** 1.5)
     final, (kept, held) = NgramTraining(corpus, options, width, FULL), _split(corpus, options, validation)
     # Held-out rows are whole, so they say nothing of a model for texts under deletion.
     if len(held.targets) < _FEWEST_HELD or len(set(held.targets.tolist())) < 2 or options.deletion:
-        return final.recipe(usual._replace(penalty=min(usual.penalty, _MOST_UNTRIED_PENALTY)))
+        return final.recipe(usual)
     epochs = options.epochs and min(options.epochs, BRIEF.duration.epochs)
     brief = NgramTraining(kept, replace(options, epochs=epochs), width, BRIEF)
     judge = partial(_judged, held=held, budgets=int(np.clip(length / _LENGTH_PER_EDIT, *_BUDGETS)))
