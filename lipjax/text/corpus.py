@@ -62,6 +62,11 @@ class Corpus(NamedTuple):
         """Buffers that change when the texts or their labels do."""
         return self.file.digest.digest(), self.targets.data
 
+    def evenness(self) -> float:
+        """The rows of the smallest class over those of the largest."""
+        counts = np.bincount(self.targets)
+        return float(counts.min() / counts.max())
+
     def part(self, rows: np.ndarray) -> "Corpus":
         columns = {name: getattr(self, name) for name in ("starts", "lengths", "targets", "families")}
         return self._replace(**{name: column[rows] for name, column in columns.items() if column is not None})

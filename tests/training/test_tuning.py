@@ -11,15 +11,15 @@ from lipjax.text.votes.tuning import Outcome, _hardness
 @pytest.mark.parametrize(
     ("log_losses", "least", "most"),
     [
-        ([0, 0.5, 0.9, 1, 1, 1], -2, -1.9),  # One word decides.
-        ([0, 0.0, 0.4, 1, 1, 1], -1, -0.5),
+        ([0, 0.5, 0.9, 1, 1, 1], -2, -1.7),  # One word decides.
+        ([0, 0.0, 0.4, 1, 1, 1], -0.7, -0.3),
         ([0, 0.1, 0.2, 0.2, 0.2, 0.2], 0, 0),
         ([0, 0.0, 0.0, 0.0, 0.9, 0.9], 1, 1),
         ([0, 0.0, 0.0, 0.0, 0.0, 0.0], 3, 3),
     ],
 )
 def test_votes_are_hardened_only_as_far_as_proofs_pay_for_the_loss(log_losses, least, most):
-    assert least <= _hardness(lambda step: Outcome(log_losses[step + 2], 0.1 * (step + 3), [])) <= most
+    assert least <= _hardness(lambda step: Outcome(log_losses[step + 2], 0.1 * (step + 3), []), worth=1) <= most
 
 
 def test_untidy_texts_keep_their_words():

@@ -156,8 +156,7 @@ class NgramTraining:
         # As in TF-IDF, common n-grams count for little.
         by_row = (penalty / self._rarities**3).astype(np.float32)
         # Where one class is the rule and the other the exception, the head start is real.
-        evenness = float(counts.min() / counts.max()) ** 2
-        others = _BAND_PENALTY * penalty / setting.scale**3, _HEAD_START_PENALTY * evenness
+        others = _BAND_PENALTY * penalty / setting.scale**3, _HEAD_START_PENALTY * self._corpus.evenness() ** 2
         objective = Objective(self._length, jnp.asarray(by_row), *others)
         return Recipe(
             SoftVotes(self._corpus, self._width, setting.scale, self._entries),

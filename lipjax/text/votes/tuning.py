@@ -29,7 +29,7 @@ _MOST_VOTES = 2**25
 # Verified accuracy is averaged over the budgets up to one edit in so many characters, within these limits.
 _LENGTH_PER_EDIT, _BUDGETS = 27, (8, 64)
 # Up to the usual scale, a point of verified accuracy may raise the loss by so many percent over the softest votes'.
-_WORTH_OF_PROOF = 1.0
+_WORTH_OF_PROOF = 1.3
 # Harder votes are tried only while the loss has risen by less than this share, and their proofs are worth less.
 _NEXT_TO_NOTHING, _WORTH_OF_MORE = 0.03, 0.3
 # Losses below this hardly differ in what they cost.
@@ -81,21 +81,20 @@ def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Outcome:
     return Outcome(math.log(loss + _NEGLIGIBLE_LOSS), float(verified), (shift / network.width).tolist())
 
 
-def _hardness(outcome: Callable[[int], Outcome]) -> float:
+def _hardness(outcome: Callable[[int], Outcome], worth: float) -> float:
     """How many steps above the usual scale the votes can be hardened."""
 
     def cost(step: int) -> float:
         return outcome(step).log_loss - outcome(_SOFTEST).log_loss
 
     def surplus(step: int) -> float:
-        return _WORTH_OF_PROOF * outcome(step).verified - cost(step)
+        return worth * outcome(step).verified - cost(step)
 
     step = 0
     while surplus(step) < 0:
         step -= 1
     if step < 0:
-        # Between the last step that pays and the first that does not, and nearer the former.
-        return step + (surplus(step) / (surplus(step) - surplus(step + 1))) ** 2
+        return step + surplus(step) / (surplus(step) - surplus(step + 1))
     while step < _HARDEST and cost(step) <= _NEXT_TO_NOTHING:
         verified = outcome(step + 1).verified
         if verified <= outcome(step).verified or cost(step + 1) > _WORTH_OF_MORE * verified:
@@ -156,7 +155,9 @@ def tuned_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | Non
         title = f"Trying scale {setting.scale:.3g}, penalty {setting.penalty:.3g}"
         return Outcome(*trials(title, brief.recipe(setting), judge))
 
-    harder = _hardness(lambda step: outcome(step, 0)) if options.train_k is None else 0
+    # Uneven classes make a filter, which lives on its surest answers. Hardening blunts those first.
+    worth = _WORTH_OF_PROOF * math.sqrt(corpus.evenness())
+    harder = _hardness(lambda step: outcome(step, 0), worth) if options.train_k is None else 0
     tried = math.floor(harder)
     # Clipping regularises hard votes, so the penalty matters only for soft ones.
     stricter = _least(lambda step: outcome(tried, step).log_loss, _PENALTY_STEPS) if harder < 0 else 0
