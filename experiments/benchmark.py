@@ -129,21 +129,20 @@ def main(test_file: Path, reference: Path | None = None) -> None:
     most_flops, most_bytes = hardware_limits()
     print(f"Limits: {figure(most_flops / 1e9)} GFLOP/s in float32, and {figure(most_bytes / 1e9)} GB/s from memory.\n")
     scale = 1 if jax.default_backend() == "cpu" else 16
-    rows = []
-    for name, call, count, flops, traffic, peer in text_kernels(
-        read_texts(test_file)[0] * 4 * scale, reference
-    ) + speech_kernels(1024 * scale):
+    kernels = text_kernels(read_texts(test_file)[0] * 4 * scale, reference) + speech_kernels(1024 * scale)
+
+    def row(kernel: Kernel) -> list[str]:
+        name, call, count, flops, traffic, peer = kernel
         seconds = side_by_side({"ours": call} | dict([peer] if peer else []), repeats=3)
         least, limit = max((flops / most_flops, "arithmetic"), (traffic / most_bytes, "memory"))
-        beside = (
-            [peer[0], f"{count / seconds[peer[0]]:,.0f}", figure(seconds[peer[0]] / seconds["ours"])]
-            if peer
-            else ["none", "", ""]
-        )
-        rows.append(
-            [name, f"{count / seconds['ours']:,.0f}", f"{100 * least / seconds['ours']:.0f} % of {limit}", *beside]
-        )
-    print_table(["kernel", "rows a second", "share of the limit", "peer", "its rows a second", "times"], rows)
+        beside = ["none", "", ""]
+        if peer:
+            beside = [peer[0], f"{count / seconds[peer[0]]:,.0f}", figure(seconds[peer[0]] / seconds["ours"])]
+        share = f"{figure(100 * least / seconds['ours'])} % of {limit}"
+        return [name, f"{count / seconds['ours']:,.0f}", share, *beside]
+
+    header = ["kernel", "rows a second", "share of the limit", "peer", "its rows a second", "times"]
+    print_table(header, map(row, kernels))
 
 
 if __name__ == "__main__":

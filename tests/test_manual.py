@@ -27,7 +27,7 @@ def example_files(tmp_path, monkeypatch):
     monkeypatch.setattr(options, "start_jax", lambda: None)
     texts, topics = zoo.topics(np.random.default_rng(0), 12)
     table = pa.table({"id": range(12), "source": topics, "text": texts, "label": topics})
-    for name in ("reviews.csv", "test.csv"):
+    for name in ("reviews.csv", "held-out.csv", "test.csv"):
         csv.write_csv(table, name)
     Path("corpus").mkdir()
     pq.write_table(table, "corpus/a.parquet")

@@ -44,6 +44,11 @@ class TextModel(Model):
             raise LipjaxError("this needs a model that reads characters; for one of words, use the method lipschitz")
         return self.alphabet
 
+    @property
+    def folds(self) -> bool:
+        """Whether disguises and white space at the ends are free changes."""
+        return isinstance(self.alphabet, Alphabet) and bool(self.alphabet.blank)
+
     def free_changes(self) -> dict[str, str]:
         """For each plain character, all the others that are read as it. Those under "" are not read at all."""
         return self.characters.variants()

@@ -73,7 +73,7 @@ def show_free_changes(model: "TextModel") -> None:
         # Marks and blanks cannot be told apart by sight.
         print(f"{name}\t{' '.join(plain(c) if reading.strip() else f'U+{ord(c):04X}' for c in variants)}")
     others = "ignored" if model.characters.drops_unknown else "read alike"
-    ends = " White space at either end is ignored." if model.characters.blank else ""
+    ends = " White space at either end is ignored." if model.folds else ""
     note(f"Characters that the model does not know are {others}.{ends}")
 
 
@@ -137,6 +137,8 @@ def show_outcome(outcome: "Outcome", as_json: bool, judged: Sequence[Mapping[str
         _show_by_budget(title, _shares(outcome), about.get("epsilon"))
     if tally.scored and method not in ("charmer", "rs-del"):
         _show_by_class(model.class_names, tally.figures(), about.get("epsilon"))
+    if tally.scored and method not in (None, "charmer", "rs-del") and getattr(model, "folds", False):
+        console().print("\nEach proof covers k edits and any number of free changes; see lipjax free-changes.")
     if "epsilon" in about:
         console().print(f"\n{_speech_claim(about, model)}", soft_wrap=True)
 

@@ -7,11 +7,12 @@ NumPy's or JAX's, and may have leading axes of texts.
 """
 
 from dataclasses import dataclass
-from functools import reduce
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+
+from lipjax.runtime.primitives import stored
 
 # More classes would need more channels than one word of a table holds.
 MOST_DUELLISTS = 4
@@ -86,7 +87,9 @@ class Duels:
             leads[first].append(lead)
             leads[second].append(-lead)
         xp = totals.__array_namespace__()
-        return xp.stack([reduce(xp.minimum, own) for own in leads], axis=-1)
+        table = xp.stack([xp.stack(own, axis=-1) for own in leads], axis=-2)
+        # An H200 gave a wrong least lead when the negations were fused with the minima and the maximum after them.
+        return (table if xp is np else stored(table)).min(axis=-1)
 
     def least_lead(self, logits: Any) -> Any:
         return 2 * logits.max(axis=-1)
