@@ -1,6 +1,7 @@
 """The command's cold start, and how time and memory grow with the number and the length of texts."""
 
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -42,9 +43,11 @@ def cold_start(test_file: Path) -> None:
 
 
 def growth(texts: list[str]) -> None:
-    joined = " ".join(texts) * (10**6 // sum(map(len, texts)) + 1)
+    # Words in random order, since a text that repeats itself has few distinct windows.
+    words = " ".join(texts).split()
+    joined = " ".join(random.Random(0).choices(words, k=4 * 10**6))
     inputs = {f"{count:,} texts": (texts * (count // len(texts) + 1))[:count] for count in (1, 1000, 100_000)}
-    inputs |= {f"one text of {length:,} characters": [joined[:length]] for length in (10**4, 10**5, 10**6)}
+    inputs |= {f"one text of {length:,} characters": [joined[:length]] for length in (10**4, 10**6, 2 * 10**7)}
     models = {name: lipjax.load(name) for name in MODELS}
     rows = []
     for title, batch in inputs.items():

@@ -16,7 +16,7 @@ _GROUP = 2**15
 def window_ids(taps: Sequence[np.ndarray] | np.ndarray, bits: int = 64) -> np.ndarray:
     """A number below 2^bits for each window, equal only for equal windows. `taps[j]` holds token j of every window."""
     base = 1 + max(int(tap.max(initial=0)) for tap in taps)
-    ids, count = taps[0].astype(np.uint64), base
+    ids, count = taps[0], base
 
     def renumbered(ids: np.ndarray) -> tuple[np.ndarray, int]:
         distinct, ranks = np.unique(ids, return_inverse=True)
@@ -24,16 +24,19 @@ def window_ids(taps: Sequence[np.ndarray] | np.ndarray, bits: int = 64) -> np.nd
 
     for tap in taps[1:]:
         ids, count = renumbered(ids) if count * base > 2**64 else (ids, count)
-        ids *= np.uint64(base)
-        np.add(ids, tap, out=ids, dtype=np.uint64, casting="unsafe")
         count *= base
-    return renumbered(ids)[0] if count > 2**bits else ids
+        # Narrow integers are several times as fast.
+        narrowest = np.min_scalar_type(count - 1)
+        ids = ids.astype(narrowest)
+        ids *= base
+        ids += tap.astype(narrowest, copy=False)
+    return renumbered(ids)[0] if count > 2**bits else ids.astype(np.uint64, copy=len(taps) == 1)
 
 
 def _first_in_group(rows: np.ndarray, text_start: np.ndarray, width: int) -> np.ndarray:
     """Sorting by window and then by place puts each window right after its previous occurrence."""
     length, flat = rows.shape[1], rows.ravel()
-    bits = len(flat).bit_length()
+    bits, narrowest = len(flat).bit_length(), np.min_scalar_type(len(flat))
     # Windows that straddle two rows are cheaper to number than to skip.
     padded = np.concatenate([flat, np.zeros(width - 1, flat.dtype)])
     ids = window_ids([padded[tap : tap + len(flat)] for tap in range(width)], 64 - bits)
@@ -42,10 +45,10 @@ def _first_in_group(rows: np.ndarray, text_start: np.ndarray, width: int) -> np.
     keys = ids.reshape(rows.shape)[:, : length - width + 1].flatten()
     keys.sort()
     # Equal windows have keys that differ by their distance, and other windows by more than the later one's place.
-    places = (keys[1:] & np.uint64(2**bits - 1)).view(np.int64)
-    into_text = places - np.repeat(text_start * length, length).take(places)
+    places = keys[1:].astype(narrowest) & (2**bits - 1)
+    into_text = places - np.repeat((text_start * length).astype(narrowest), length).take(places)
     is_first = np.ones(len(flat), bool)
-    is_first[places[np.diff(keys) <= into_text.view(np.uint64)]] = False
+    is_first[places.compress(np.diff(keys) <= into_text)] = False
     return is_first.reshape(rows.shape)[:, : length - width + 1]
 
 

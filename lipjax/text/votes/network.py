@@ -36,7 +36,9 @@ class Votes(Network):
     def per_edit(self) -> int:
         """G, the most that one edit moves a margin."""
 
-    def _head_start(self) -> Array:
+    def _head_start(self) -> Array | np.ndarray:
+        if self.bias is None:
+            return np.zeros(self.n_classes, np.int32)  # Spares a small batch three trips to the device.
         return jnp.rint(self.offsets() * self.steps_per_vote).astype(jnp.int32)
 
     def _loss(self, k: ArrayLike) -> Array:

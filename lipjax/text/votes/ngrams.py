@@ -124,7 +124,7 @@ class NgramVotes(Votes):
         length = _PIECE + self.width - 1
         rows = PieceReader(tokens, length).read(pieces, length)
         counted = [first_in_text(rows, pieces.offsets, self.width)] if self.once else []
-        totals = map_rows(NgramVotes.tally, self, rows, *counted, row_values=_PIECE * max(self.contest.n_channels, 16))
+        totals = map_rows(NgramVotes.tally, self, rows, *counted, row_values=_PIECE * max(self.contest.n_channels, 8))
         return pieces.sum_by_text(totals, np.int64)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:

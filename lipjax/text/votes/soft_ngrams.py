@@ -23,6 +23,7 @@ _ROWS_OF_ONE, _ROWS_OF_SEVERAL = (2**21, 2**22), (2**19, 2**21)
 _LEAST_REACH = 0.2
 # Trained votes approach their ends slowly, and stored ones are clipped.
 _HARDENING = 1.3
+_LEAST_PEAK, _FEWEST_LEVELS = 48, 16
 
 
 class SoftVotes(nnx.Module):
@@ -61,11 +62,15 @@ class SoftVotes(nnx.Module):
     def classifier(self, shift: np.ndarray | float = 0) -> NgramVotes:
         """`shift` is a further lead for each class, in edits."""
         scale = float(self.scale[...])
+        scores = np.asarray(self.scores[...]) * (_HARDENING * scale * FULL_SCORE)
+        # Scores far from being clipped decide alike at any size, and small ones would be rounded away.
+        peak = float(np.abs(scores).max()) or _LEAST_PEAK
+        gain = max(_LEAST_PEAK / peak, 1)
         # Steps finer than the scores' own noise would only make the file larger.
-        step = min(math.ceil(4 * scale), 16)
-        scores = step * np.rint(np.asarray(self.scores[...]) * (_HARDENING * scale * FULL_SCORE / step))
+        step = max(min(math.ceil(4 * scale), 16, peak // _FEWEST_LEVELS), 1)
+        scores = step * np.rint(scores * (gain / step))
         bands = np.rint(np.asarray(self.bands[...]) * (2 * HALF_BAND))
         scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
         sizes = self.width, self.contest.n_classes
         network = NgramVotes(scores.astype(np.int8), bands.astype(np.int8), *sizes, orders=self.orders)
-        return network.with_bias(self.width * (scale * np.asarray(self.head_start[...]) + shift))
+        return network.with_bias(self.width * (gain * scale * np.asarray(self.head_start[...]) + shift))

@@ -20,15 +20,15 @@ from lipjax.training.split import split_validation
 # The usual scale is 1 for texts of this median length, and grows with this power of the length.
 _LENGTH_AT_SCALE_1, _SCALE_GROWTH, _SHORTEST = 136, 0.94, 60
 _SCALE_WITHOUT_EDITS, _SCALE_PER_EDIT = 0.3, 0.58
-# Trials halve and double the usual scale, from so many steps below it to so many above.
-_SOFTEST, _HARDEST = -2, 3
+# Trials halve and double the usual scale. The votes so many steps from it are the measure of what hardening costs.
+_SOFT, _HARDEST, _LEAST_SCALE = -2, 3, 0.1
 _PENALTY_OF_TWO_CLASSES, _PENALTY_STEP, _PENALTY_STEPS = 12.0, 4.0, range(-2, 4)
 _HELD_SHARE, _FEWEST_HELD, _MOST_HELD = 0.2, 20, 8000
 # Windows times channels in one pass of a trial.
 _MOST_VOTES = 2**25
 # Verified accuracy is averaged over the budgets up to one edit in so many characters, within these limits.
 _LENGTH_PER_EDIT, _BUDGETS = 27, (8, 64)
-# Up to the usual scale, a point of verified accuracy may raise the loss by so many percent over the softest votes'.
+# Up to the usual scale, a point of verified accuracy may raise the loss by so many percent over the soft votes'.
 _WORTH_OF_PROOF = 1.3
 # Harder votes are tried only while the loss has risen by less than this share, and their proofs are worth less.
 _NEXT_TO_NOTHING, _WORTH_OF_MORE = 0.03, 0.3
@@ -81,11 +81,11 @@ def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Outcome:
     return Outcome(math.log(loss + _NEGLIGIBLE_LOSS), float(verified), (shift / network.width).tolist())
 
 
-def _hardness(outcome: Callable[[int], Outcome], worth: float) -> float:
-    """How many steps above the usual scale the votes can be hardened."""
+def _hardness(outcome: Callable[[int], Outcome], worth: float, lowest: float) -> float:
+    """How many steps above the usual scale the votes can be hardened, and no fewer than `lowest`."""
 
     def cost(step: int) -> float:
-        return outcome(step).log_loss - outcome(_SOFTEST).log_loss
+        return outcome(step).log_loss - outcome(_SOFT).log_loss
 
     def surplus(step: int) -> float:
         return worth * outcome(step).verified - cost(step)
@@ -93,6 +93,11 @@ def _hardness(outcome: Callable[[int], Outcome], worth: float) -> float:
     step = 0
     while surplus(step) < 0:
         step -= 1
+    # In a long text where one word decides, even these votes are too hard.
+    while lowest + 1 <= step <= _SOFT and cost(step - 1) < cost(step):
+        step -= 1
+    if step < _SOFT:
+        return step
     if step < 0:
         return step + surplus(step) / (surplus(step) - surplus(step + 1))
     while step < _HARDEST and cost(step) <= _NEXT_TO_NOTHING:
@@ -157,7 +162,8 @@ def tuned_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | Non
 
     # Uneven classes make a filter, which lives on its surest answers. Hardening blunts those first.
     worth = _WORTH_OF_PROOF * math.sqrt(corpus.evenness())
-    harder = _hardness(lambda step: outcome(step, 0), worth) if options.train_k is None else 0
+    lowest = math.log2(_LEAST_SCALE / usual.scale)
+    harder = _hardness(lambda step: outcome(step, 0), worth, lowest) if options.train_k is None else 0
     tried = math.floor(harder)
     # Clipping regularises hard votes, so the penalty matters only for soft ones.
     stricter = _least(lambda step: outcome(tried, step).log_loss, _PENALTY_STEPS) if harder < 0 else 0
