@@ -85,7 +85,9 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
         axes.plot(PUBLISHED.get(name, []), "kx--", label="the paper's formula")
         axes.set(title=name, xlabel="edits, k", ylim=(0, 100))
     sheet.axes[0].set_ylabel("verified accuracy, %")
-    sheet.legend(*sheet.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
+    sheet.legend(
+        *sheet.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(names), frameon=False
+    )
     sheet.savefig(out / "accuracy.png", dpi=80)
     print_machine()
     print_table(["data", "model", "MB", "training, s", *HEADER], rows)

@@ -88,7 +88,7 @@ class Duels:
             leads[second].append(-lead)
         xp = totals.__array_namespace__()
         table = xp.stack([xp.stack(own, axis=-1) for own in leads], axis=-2)
-        # An H200 gave a wrong least lead when the negations were fused with the minima and the maximum after them.
+        # An H200 gave a wrong least lead with these negations, the minima and the maximum after them in one kernel.
         return (table if xp is np else stored(table)).min(axis=-1)
 
     def least_lead(self, logits: Any) -> Any:

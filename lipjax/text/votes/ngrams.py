@@ -111,7 +111,7 @@ class NgramVotes(Votes):
         require_range("the length of a text in a kernel", len(tokens), 0, _LONGEST_IN_KERNEL)
         padded = jnp.pad(tokens, (self.width - 1, self.width))
         totals = self.votes(padded, first_of_kind(taps_of(padded, self.width)) if self.once else 1).sum(axis=0)
-        return self.contest.logits(totals, self._head_start())
+        return stored(self.contest.logits(stored(totals), self._head_start()))
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         return self._whole_logits(tokens).astype(jnp.float32) / self.steps_per_vote
