@@ -138,7 +138,7 @@ def show_outcome(outcome: "Outcome", as_json: bool, judged: Sequence[Mapping[str
     if tally.scored and method not in ("charmer", "rs-del"):
         _show_by_class(model.class_names, tally.figures(), about.get("epsilon"))
     if tally.scored and method not in (None, "charmer", "rs-del") and getattr(model, "folds", False):
-        console().print("\nEach proof covers k edits and any number of free changes; see lipjax free-changes.")
+        console().print("\nEach proof covers k edits and any number of the model's free changes.")
     if "epsilon" in about:
         console().print(f"\n{_speech_claim(about, model)}", soft_wrap=True)
 
