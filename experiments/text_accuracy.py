@@ -67,7 +67,7 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
     from matplotlib.figure import Figure
 
     names, rows = only or DATA_SETS, []
-    sheet = Figure(figsize=(3.8 * len(names), 3.4), layout="constrained")
+    sheet = Figure(figsize=(3.8 * max(len(names), 2), 3.4), layout="constrained")
     models = {
         "votes": {},
         "LipsLev": {"arch": "lipslev"},
@@ -85,9 +85,7 @@ def defaults(data: Path, out: Path, only: Annotated[list[str] | None, typer.Opti
         axes.plot(PUBLISHED.get(name, []), "kx--", label="the paper's formula")
         axes.set(title=name, xlabel="edits, k", ylim=(0, 100))
     sheet.axes[0].set_ylabel("verified accuracy, %")
-    sheet.legend(
-        *sheet.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2 * len(names), frameon=False
-    )
+    sheet.legend(*sheet.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     sheet.savefig(out / "accuracy.png", dpi=80)
     print_machine()
     print_table(["data", "model", "MB", "training, s", *HEADER], rows)
