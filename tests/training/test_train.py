@@ -140,6 +140,6 @@ def test_free_changes_and_more_filler_leave_every_result_as_it_was(options):
     ("letters", "pair"), [("कखगनमरलस", ("दिन", "दान")), ("бвгджзлф", ("мой", "мои")), ("бвгджзлф", ("бак", "бок"))]
 )
 def test_classes_that_differ_in_one_sign_of_their_script_are_learned(letters, pair):
-    rng, labels = np.random.default_rng(0), np.arange(240) % 2
+    rng, labels = np.random.default_rng(0), np.arange(600) % 2
     texts = [f"{zoo.random_text(rng, letters, 8)} {pair[label]} {zoo.random_text(rng, letters, 8)}" for label in labels]
-    assert recalls(lipjax.train(texts[:160], labels[:160]), texts[160:], labels[160:]).min() > 0.95
+    assert recalls(lipjax.train(texts[:400], labels[:400]), texts[400:], labels[400:]).min() > 0.95

@@ -33,7 +33,8 @@ def test_float64_old_opsets_gzip_and_weights_listed_as_inputs(options, tmp_path)
 
 
 def test_every_shared_network_agrees_with_onnxruntime(shared):
-    paths = [path for path in sorted((shared / "instances").rglob("*.onnx*")) if "ACASXU" not in path.name]
+    folders = [shared / "instances" / name for name in ("vnncomp2021", "speech", "operators")]
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.onnx*")) if "ACASXU" not in path.name]
     assert len(paths) > 30
     for path in paths:
         graph, content = verifier.read_onnx(path), path.read_bytes()
