@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lipjax.text.alphabet import PAD, Alphabet, Tokens
+from lipjax.text.alphabet import PAD, Alphabet, Tokens, offsets_of
 
 # Shares of the texts in a pass.
 _SPACED_OUT, _RULED = 0.33, 0.1
@@ -11,7 +11,7 @@ _RULES = "--..==__**~#+—─•\ud800"
 
 
 def _inserted(tokens: Tokens, places: np.ndarray, values: np.ndarray | int, by_text: np.ndarray) -> Tokens:
-    return Tokens(np.insert(tokens.flat, places, values), tokens.offsets + np.append(0, np.cumsum(by_text)))
+    return Tokens(np.insert(tokens.flat, places, values), tokens.offsets + offsets_of(by_text))
 
 
 def _spaced_out(rng: np.random.Generator, tokens: Tokens, width: int) -> Tokens:

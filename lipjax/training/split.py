@@ -19,7 +19,6 @@ def split_validation(
     for target in np.unique(targets):
         rows = np.flatnonzero(targets == target)
         count = int(share * len(rows))
-        held_out[rng.choice(rows, count, replace=False) if turn is None else rows[np.argsort(turn[rows])[:count]]] = (
-            True
-        )
+        chosen = rng.choice(rows, count, replace=False) if turn is None else rows[np.argsort(turn[rows])[:count]]
+        held_out[chosen] = True
     return np.flatnonzero(~held_out), np.flatnonzero(held_out)
