@@ -103,6 +103,13 @@ def test_a_repeated_window_falls_only_with_its_last_copy():
     assert (result.radius[0], result.witness_distance[0]) == (2, 3)
 
 
+@pytest.mark.parametrize("method", ["exact", "ibp"])
+def test_removing_one_copy_of_a_hostile_window_gains_the_leader_nothing(method):
+    model, text = listed(3, aab=32, aba=-32, baa=32).with_bias({0: 0.5}), "aabaa  aba"
+    assert oracles.worst_margins(model, text, TYPED, 1)[0] == -0.5
+    assert lipjax.certify(model, [text], 1, method).margin_bound[0, 0] <= -0.5
+
+
 def test_a_hostile_window_counts_once_however_often_it_is_made():
     assert lipjax.certify(listed(2, b_=-32).with_bias({0: 1.5}), ["aaaa"], 3, "exact").radius[0] == 3
 
