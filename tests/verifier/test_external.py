@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from lipjax.errors import LipjaxError
 from lipjax.verifier.external import NAMES, jobs, require_installed, run_external
@@ -218,6 +219,32 @@ def test_abcrown_settings_follow_the_network(mock, tmp_path, note, network, gpu,
     run_external("abcrown", *write_instance(tmp_path, **network), 30)
     device, config = note.read_text().split(maxsplit=1)
     assert [device, json.loads(config)["general"]["conv_mode"], "input_split" in config] == expected
+
+
+@pytest.mark.parametrize(("batch", "order"), [(1, [0, 2, 1]), ("n", [0, 2, 1]), (1, [1, 0, 2])])
+def test_abcrown_gets_reshapes_that_take_a_batch(mock, instance, note, batch, order):
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["turned"], perm=order),
+        helper.make_node("Reshape", ["turned", "row"], ["flat"]),
+        helper.make_node("Concat", ["flat", "flat"], ["wide"], axis=1),
+        helper.make_node("Reshape", ["wide", "row"], ["y"]),  # The same target, at another size.
+    ]
+    ends = [[helper.make_tensor_value_info(*end)] for end in (("x", TensorProto.FLOAT, [batch, 2, 3]), ("y", 1, None))]
+    row = numpy_helper.from_array(np.array([1, -1], np.int64), "row")
+    content = helper.make_model(helper.make_graph(nodes, "net", *ends, [row])).SerializeToString()
+    instance[0].write_bytes(content)
+    mock("NOTE.write_bytes(Path(option('--onnx_path')).read_bytes()); report('unsat')")
+    assert run_external("abcrown", *instance, 30).verdict == "unsat"
+    assert instance[0].read_bytes() == content
+
+    original, given = ReferenceEvaluator(content), ReferenceEvaluator(note.read_bytes())
+    samples = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+    expected = np.concatenate([original.run(None, {"x": sample[None]})[0] for sample in samples])
+    np.testing.assert_array_equal(given.run(None, {"x": samples[:1]})[0], expected[:1])
+    if order[0] == 0:
+        np.testing.assert_array_equal(given.run(None, {"x": samples})[0], expected)
+    else:  # Freeing this one would mix the samples without a crash.
+        assert given.run(["flat"], {"x": samples})[0].shape == (1, 24)
 
 
 def test_abcrown_falls_back_to_matrices(mock, instance):

@@ -1,7 +1,12 @@
 """alpha-beta-CROWN, with settings that need neither Gurobi nor CPLEX."""
 
 import json
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper, shape_inference
 
 from lipjax.verifier.external.answers import Answer, read_answer
 from lipjax.verifier.external.jobs import Job, Window
@@ -29,6 +34,45 @@ def _suits_patches(window: Window) -> bool:
     return len(window.kernel) == 2 and len(set(window.strides)) <= 1
 
 
+def _shapes_of_one_sample(content: bytes) -> dict[str, list[int]]:
+    """The shapes that can be inferred in full."""
+    model = onnx.load_model_from_string(content)
+    del model.graph.value_info[:]  # An exporter's notes can be stale, and would overrule the inference.
+    for value in model.graph.input:
+        for axis in value.type.tensor_type.shape.dim[:1]:
+            axis.dim_value = max(1, axis.dim_value)
+    try:
+        graph = shape_inference.infer_shapes(model).graph
+    except (shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return {}
+    values = (*graph.input, *graph.value_info, *graph.output)
+    shapes = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}
+    return {name: shape for name, shape in shapes.items() if shape and min(shape) > 0}
+
+
+def _free_batch_axis(network: Path) -> None:
+    """Rewrite a Reshape to (1, -1) as one to (-1, n), and so on, which is the same function of one sample.
+
+    Attacks and branching run batches, which a fixed 1 would fold into the features. Its own remedy, the converter's
+    quirk `fix_batch_size`, overwrites the target in place, and so breaks networks in which two Reshapes share one.
+    """
+    content = network.read_bytes()
+    model = onnx.load_model_from_string(content)
+    reshapes = [node for node in model.graph.node if node.op_type == "Reshape" and len(node.input) == 2 and node.output]
+    shapes = _shapes_of_one_sample(content) if reshapes else {}
+    targets = []
+    for index, node in enumerate(reshapes):
+        before, after = shapes.get(node.input[0], []), shapes.get(node.output[0], [])
+        if before[:1] == after[:1] == [1]:  # Were the batch on another axis, this would mix its samples.
+            node.input[1] = f"lipjax_batch_shape_{index}"
+            target = numpy_helper.from_array(np.array([-1, *after[1:]], np.int64))
+            targets.append(helper.make_node("Constant", [], [node.input[1]], value=target))
+    for constant in targets:
+        model.graph.node.insert(0, constant)
+    if targets:
+        network.write_bytes(model.SerializeToString())
+
+
 def _settings(job: Job, conv_mode: str) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "general": {"conv_mode": conv_mode, "save_adv_example": True},
@@ -54,6 +98,7 @@ def _attempt(job: Job, conv_mode: str) -> Answer:
 
 
 def verify(job: Job) -> Answer:
+    _free_batch_axis(job.network)
     if not all(map(_suits_patches, job.windows)):
         return _attempt(job, "matrix")
     answer = _attempt(job, "patches")
