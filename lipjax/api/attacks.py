@@ -1,16 +1,16 @@
 """`attack`: look for nearby texts that are classified otherwise."""
 
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lipjax.api.certificates import MAX_K, certify, is_speech, require_options
+from lipjax.api.certificates import MAX_K, certify_in_parts, is_speech, require_options
 from lipjax.api.classifiers import Classifier, map_texts, predictor, scores_of
 from lipjax.api.inputs import as_texts
-from lipjax.api.result import Result, from_findings
+from lipjax.api.result import Result, from_findings, joined
 from lipjax.api.text_model import TextModel
 from lipjax.errors import require_range
 from lipjax.text.alphabet import Alphabet
@@ -30,8 +30,12 @@ def attack(classifier: Any, inputs: Any, max_k: int | None = None, **options: An
     >>> attack(lambda texts: [[text.count("a"), 1.5] for text in texts], ["banana"]).witness_distance
     [2]
     """
+    return joined(attack_in_parts(classifier, inputs, max_k, **options))
+
+
+def attack_in_parts(classifier: Any, inputs: Any, max_k: int | None = None, **options: Any) -> Iterator[Any]:
     if is_speech(classifier):
-        return certify(classifier, inputs, max_k, "crown", **options)
+        return certify_in_parts(classifier, inputs, max_k, "crown", **options)
     require_options("the attack on texts", _charmer, options)
     return _charmer(classifier, inputs, 2 if max_k is None else max_k, **options)
 
@@ -43,7 +47,7 @@ def _charmer(
     *,
     positions: int = POSITIONS,
     characters: str | None = None,
-) -> Result:
+) -> Iterator[Result]:
     require_range("max_k", max_k, 1, MAX_K)
     require_range("positions", positions, 1, 10**6)
     texts, scores = as_texts(texts), scores_of(classifier)
@@ -74,4 +78,5 @@ def _charmer(
             search_plainly(greedily, texts[row], alphabet, 0) if alphabet and alphabet.blank else greedily(texts[row])
         )
 
-    return from_findings("charmer", max_k, texts, logits, map_texts(classifier, search, len(texts)))
+    for part, findings in map_texts(classifier, search, len(texts)):
+        yield from_findings("charmer", max_k, texts[part], logits[part], findings)

@@ -1,5 +1,6 @@
 """`certify` and `attack` for clips."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from lipjax.api.audio_model import CLIPS_AT_ONCE, AudioModel, Clips, as_clips
 from lipjax.api.result import lead
 from lipjax.audio.claims import Claims
-from lipjax.audio.decide import Decision, largest_epsilon
+from lipjax.audio.decide import Clock, Decision, largest_epsilon
 from lipjax.audio.options import MAX_EPSILON
 from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.schedule import map_in_parts
 from lipjax.runtime.tiered import single_threaded_products
 
 AUDIO_METHODS = ("branch-and-bound", "crown")
@@ -29,9 +31,9 @@ class Threat:
         model.network.require_domain(self.domain)
 
     def claims(self, model: AudioModel, clips: Clips) -> Claims:
-        heard = model.hear(clips)
-        epsilon = np.full(len(heard.peak), float(self.epsilon))
-        return Claims(model.network, heard, model.logits_of(heard), epsilon, self.domain, self.delta)
+        listed = as_clips(clips)
+        heard, epsilon = model.hear(listed), np.full(len(listed), float(self.epsilon))
+        return Claims(model.network, listed, heard, model.logits_of(heard), epsilon, self.domain, self.delta)
 
 
 @dataclass(frozen=True)
@@ -48,19 +50,29 @@ class AudioResult:
     cut: np.ndarray
     """Whether the clip is longer than what the model hears."""
     witness: list[np.ndarray | None]
-    """For falsified, the samples or the features that break the claim."""
+    """For falsified, the features or the samples that break the claim. Samples have the clip's rate and channels."""
+    sample_rate: np.ndarray
+    """Each clip's own."""
+    reason: list[str | None]
+    """Why the clip is not certified, unless a witness says it all."""
     largest_epsilon: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.prediction)
 
 
-def _trimmed(claims: Claims, row: int, witness: np.ndarray | None) -> np.ndarray | None:
-    """A witness has its clip's own length, unless it needs noise on the padding too."""
-    if witness is None or claims.domain == "features":
-        return witness if witness is None else witness.reshape(claims.network.body.shapes[0][2:])
-    length = claims.heard.length[row]
-    return witness if witness[length:].any() else witness[:length]
+def _decided(claims: Claims, method: str, threat: Threat, timeout: float, find_epsilon: bool) -> Iterator[AudioResult]:
+    count = len(claims.logits)
+    clock = Clock(count, timeout)
+    decision = Decision(claims, clock).bound().attack()
+    by_bounds = largest_epsilon(claims, clock) if find_epsilon else None
+    search = decision.search if method == "branch-and-bound" else lambda _: None
+    for part, _ in map_in_parts(search, count, threaded=True):
+        rows, logits, heard = range(count)[part], claims.logits[part], claims.heard
+        verdict = np.array(list(map(decision.verdict, rows)), "U9")
+        largest = None if by_bounds is None else np.maximum(by_bounds[part], threat.epsilon * (verdict == "certified"))
+        columns = (logits.argmax(axis=1), lead(logits), verdict, heard.cut[part], decision.witnesses[part])
+        yield AudioResult(method, threat, *columns, heard.rate[part], list(map(decision.reason, rows)), largest)
 
 
 def certify_clips(
@@ -73,26 +85,14 @@ def certify_clips(
     delta: float | None = None,
     timeout: float = 20,
     find_epsilon: bool = False,
-) -> AudioResult:
+) -> Iterator[AudioResult]:
     if method not in AUDIO_METHODS:
         raise LipjaxError(f"unknown method {method!r} for speech; choose {' or '.join(AUDIO_METHODS)}")
     require_range("timeout", timeout, 0.001, 10**6)
     threat = Threat(epsilon=epsilon, domain=domain, delta=delta)
     threat.require_fit(model)
-    listed, parts, witnesses = as_clips(clips), [], []
-    for start in range(0, max(len(listed), 1), CLIPS_AT_ONCE):
-        claims = threat.claims(model, listed[start : start + CLIPS_AT_ONCE])
-        with single_threaded_products():
-            decision = Decision(claims).bound().attack()
-            if method == "branch-and-bound":
-                decision.search(timeout)
-            by_bounds = largest_epsilon(claims) if find_epsilon else 0
-        found = [_trimmed(claims, row, witness) for row, witness in enumerate(decision.witnesses)]
-        is_falsified = np.array([witness is not None for witness in found], bool)
-        verdict = np.select([is_falsified, decision.certified], ["falsified", "certified"], "unknown")
-        largest = np.maximum(by_bounds, epsilon * (verdict == "certified"))
-        parts.append((claims.logits, verdict, claims.heard.cut, largest))
-        witnesses += found
-    logits, verdict, cut, largest = map(np.concatenate, zip(*parts, strict=True))
-    columns = (logits.argmax(axis=1), lead(logits), verdict, cut, witnesses)
-    return AudioResult(method, threat, *columns, largest if find_epsilon else None)
+    listed = as_clips(clips)
+    with single_threaded_products():
+        for start in range(0, max(len(listed), 1), CLIPS_AT_ONCE):
+            claims = threat.claims(model, listed[start : start + CLIPS_AT_ONCE])
+            yield from _decided(claims, method, threat, timeout, find_epsilon)

@@ -18,7 +18,7 @@ from lipjax.data.labels import Classes
 from lipjax.errors import LipjaxError
 
 Clips = str | os.PathLike[str] | Iterable[Any]
-"""A folder or a file, or a list of files and of arrays at the model's rate."""
+"""A folder or a file, or a list of files, of arrays at the model's rate and of pairs of an array and its rate."""
 
 CLIPS_AT_ONCE = 1024
 

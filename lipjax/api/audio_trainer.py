@@ -7,12 +7,12 @@ import numpy as np
 
 from lipjax.api.audio_certificates import certify_clips
 from lipjax.api.audio_model import CLIPS_AT_ONCE, AudioModel
-from lipjax.audio.architectures import RATE
+from lipjax.api.result import joined
 from lipjax.audio.batches import STORED_PEAK
+from lipjax.audio.network import Noise
 from lipjax.audio.options import AudioOptions
-from lipjax.audio.training import audio_recipe, clip_length
+from lipjax.audio.training import audio_recipe, training_noise, untrained_network
 from lipjax.data.clips import hear
-from lipjax.data.rows import Labels
 from lipjax.data.sources import ClipFolder
 from lipjax.errors import LipjaxError
 from lipjax.reporting.tally import Tally
@@ -34,22 +34,25 @@ def _split(splits: list[str] | None, targets: np.ndarray, options: AudioOptions)
 
 
 def train_on_clips(run: "Run", source: ClipFolder, options: dict[str, Any]) -> AudioModel:
-    settings, (clips, labels, splits) = AudioOptions.checked(options, "clips"), source.listing
-    classes, targets = run.classes([None if labels is None else Labels.of(labels)], source)
+    settings, (clips, _, splits) = AudioOptions.checked(options, "clips"), source.listing
+    classes, targets = run.classes((rows.labels for rows in source.batches()), source)
     kept, held_out = _split(splits, targets, settings)
     if missing := set(range(len(classes.labels))) - set(targets[kept].tolist()):
         raise LipjaxError(f"the class {classes.labels[min(missing)]!r} has no clip in the training split")
+    network = untrained_network(len(classes.labels), settings)
     with tempfile.TemporaryFile() as file:
-        cut = 0
+        cut, noises = 0, []
         for rows in np.split(kept, range(CLIPS_AT_ONCE, len(kept), CLIPS_AT_ONCE)):
-            heard = hear([clips[row] for row in rows], RATE, clip_length(settings))
+            heard = hear([clips[row] for row in rows], network.rate, network.length)
+            noises.append(training_noise(network, heard, settings))
             peaks = np.abs(heard.samples).max(axis=1, keepdims=True)
             file.write(np.rint(heard.samples / (peaks + (peaks == 0)) * STORED_PEAK).astype(np.int16).data)
             cut += int(heard.cut.sum())
         file.flush()
-        stored = np.memmap(file, np.int16, "r", shape=(len(kept), clip_length(settings)))
-        recipe = audio_recipe(stored, targets[kept], len(classes.labels), settings)
-        run.begin(settings, stored.data, targets[kept].data)
+        stored = np.memmap(file, np.int16, "r", shape=(len(kept), network.length))
+        noise = Noise(*map(np.concatenate, zip(*noises, strict=True)))
+        recipe = audio_recipe(network, stored, targets[kept], noise, settings)
+        run.begin(settings, stored.data, targets[kept].data, noise.radius.data)
         network = run.fit(recipe)
 
     provenance = run.provenance(recipe, settings, len(kept)) | {"cut": cut}
@@ -58,7 +61,7 @@ def train_on_clips(run: "Run", source: ClipFolder, options: dict[str, Any]) -> A
     if len(held_out):
         model, tally = AudioModel(network, classes), Tally(1, len(classes.labels))
         checked = [clips[row] for row in held_out]
-        result = certify_clips(model, checked, "crown", epsilon=settings.epsilon, domain=settings.domain)
+        result = joined(certify_clips(model, checked, "crown", epsilon=settings.epsilon, domain=settings.domain))
         tally.add(result.prediction, targets[held_out], 1 * (result.verdict == "certified"))
         provenance["validation"] = tally.figures()
     return AudioModel(network, classes, provenance)

@@ -1,7 +1,7 @@
 """`certify` and its methods."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,9 +10,10 @@ import numpy as np
 from lipjax.api.classifiers import Classifier, map_texts, require_model, scores_of
 from lipjax.api.inputs import as_column, as_texts
 from lipjax.api.model import Model, require_finite
-from lipjax.api.result import Result, from_bounds, from_findings, proved_radius
+from lipjax.api.result import Result, from_bounds, from_findings, joined, proved_radius
 from lipjax.api.text_model import TextModel
 from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.schedule import map_in_parts
 from lipjax.text.baselines.brute_force import brute_force
 from lipjax.text.baselines.ibp import interval_margin
 from lipjax.text.baselines.rs_del import Smoothing, smooth
@@ -44,11 +45,11 @@ def _room(model: TextModel, max_k: int) -> int:
     return max_k * (model.network.width - 1)
 
 
-def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Result:
-    return from_bounds("lipschitz", *_one_pass(model, texts, max_k))
+def _lipschitz(model: TextModel, texts: list[str], max_k: int) -> Iterator[Result]:
+    yield from_bounds("lipschitz", *_one_pass(model, texts, max_k))
 
 
-def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Result:
+def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
     require_range("work_limit", work_limit, 0, _MOST_WORK)
     logits, bounds = _one_pass(model, texts, max_k)
     allowances = _allowances(model, texts, max_k)
@@ -65,21 +66,26 @@ def _exact(model: TextModel, texts: list[str], max_k: int, *, work_limit: float 
 
         return search_plainly(search, texts[row], alphabet, _room(model, max_k))
 
-    return from_findings("exact", max_k, texts, logits, map_texts(model, decide, len(texts)))
+    for part, findings in map_texts(model, decide, len(texts)):
+        yield from_findings("exact", max_k, texts[part], logits[part], findings)
 
 
-def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Result:
+def _brute_force(model: TextModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Iterator[Result]:
     require_range("work_limit", work_limit, 0, _MOST_WORK)
     logits, alphabet = model.logits(texts), model.characters
     search = partial(brute_force, model.logits, characters=alphabet.keyboard, max_k=max_k, work_limit=work_limit)
-    findings = [
-        search_plainly(partial(search, leader=int(leader)), text, alphabet, _room(model, max_k))
-        for text, leader in zip(texts, logits.argmax(axis=1), strict=True)
-    ]
-    return from_findings("brute-force", max_k, texts, logits, findings)
+
+    def decide(row: int) -> Finding:
+        return search_plainly(
+            partial(search, leader=int(logits[row].argmax())), texts[row], alphabet, _room(model, max_k)
+        )
+
+    # The forward passes use the threads themselves.
+    for part, findings in map_in_parts(decide, len(texts), threaded=False):
+        yield from_findings("brute-force", max_k, texts[part], logits[part], findings)
 
 
-def _ibp(model: TextModel, texts: list[str], max_k: int) -> Result:
+def _ibp(model: TextModel, texts: list[str], max_k: int) -> Iterator[Result]:
     if max_k > 1:
         raise LipjaxError("ibp proves only k = 1, because its box is built from single edits; use exact for more")
     logits, alphabet = model.logits(texts), model.characters
@@ -89,8 +95,10 @@ def _ibp(model: TextModel, texts: list[str], max_k: int) -> Result:
         tokens = alphabet.tokens_of(PlainText(texts[row], alphabet, _room(model, 1)).text)
         return interval_margin(local, tokens, *_standings(model, texts[row], logits[row]))
 
-    bounds = np.reshape(map_texts(model, margin, len(texts)), (-1, 1)) - _allowances(model, texts, 1)
-    return from_bounds("ibp", logits, np.where(np.isfinite(bounds), bounds, -np.inf))
+    allowances = _allowances(model, texts, 1)
+    for part, margins in map_texts(model, margin, len(texts)):
+        bounds = np.reshape(margins, (-1, 1)) - allowances[part]
+        yield from_bounds("ibp", logits[part], np.where(np.isfinite(bounds), bounds, -np.inf))
 
 
 def _rs_del(
@@ -103,20 +111,23 @@ def _rs_del(
     confidence: float = Smoothing.confidence,
     seed: int = Smoothing.seed,
     formula: str = Smoothing.formula,
-) -> Result:
+) -> Iterator[Result]:
     if deletion is None:
         trained_with = classifier.provenance.get("options", {}) if isinstance(classifier, TextModel) else {}
         deletion = float(trained_with.get("deletion", Smoothing.deletion))
     smoothing, scores = Smoothing(deletion, samples, confidence, seed, formula), scores_of(classifier)
-    rows = map_texts(classifier, lambda row: smooth(scores, texts[row], smoothing, max_k), len(texts))
-    prediction, margin = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows], float)
-    bounds = np.reshape([row[2] for row in rows], (-1, max_k))
-    none: list[Any] = [None] * len(texts)
-    return Result("rs-del", max_k, prediction, margin, bounds, proved_radius(bounds), none, none[:], confidence)
+    own = scores(texts).argmax(axis=1)
+    for part, rows in map_texts(classifier, lambda row: smooth(scores, texts[row], smoothing, max_k), len(texts)):
+        prediction, margin = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows], float)
+        bounds = np.reshape([row[2] for row in rows], (-1, max_k))
+        none: list[Any] = [None] * len(rows)
+        yield Result(
+            "rs-del", max_k, prediction, margin, bounds, proved_radius(bounds), none, none[:], confidence, own[part]
+        )
 
 
 class Method(NamedTuple):
-    run: Callable[..., Result]
+    run: Callable[..., Iterator[Result]]
     default_max_k: int
     finds_witnesses: bool = False
 
@@ -166,6 +177,13 @@ def certify(model: Any, inputs: Any, max_k: int | None = None, method: str | Non
     >>> (result.radius > 0).tolist()
     [False, True]
     """
+    return joined(certify_in_parts(model, inputs, max_k, method, **options))
+
+
+def certify_in_parts(
+    model: Any, inputs: Any, max_k: int | None = None, method: str | None = None, **options: Any
+) -> Iterator[Any]:
+    """The results of consecutive inputs. A slow method gives one every few seconds."""
     if is_speech(model):
         from lipjax.api.audio_certificates import AUDIO_METHODS, certify_clips
 

@@ -1,6 +1,6 @@
 """Any classifier: one of lipjax's models, or a caller's function from a list of texts to scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from lipjax.api.model import require_finite
 from lipjax.api.text_model import TextModel
 from lipjax.errors import LipjaxError
-from lipjax.runtime.schedule import map_threads
+from lipjax.runtime.schedule import map_in_parts
 
 Classifier = TextModel | Callable[[list[str]], Any]
 Scores = Callable[[list[str]], np.ndarray]
@@ -27,12 +27,21 @@ def scores_of(classifier: Classifier) -> Scores:
     if not callable(classifier):
         raise LipjaxError(f"the classifier must be a model or a function, not a {type(classifier).__name__}")
 
+    n_classes = None
+
     def checked(texts: list[str]) -> np.ndarray:
+        nonlocal n_classes
         if not texts:
-            return np.zeros((0, 2))
-        scores = np.asarray(classifier(texts), float)
-        if scores.ndim != 2 or len(scores) != len(texts) or scores.shape[1] < 2:
-            raise LipjaxError(f"the classifier gave scores of shape {scores.shape}, not ({len(texts)}, classes)")
+            return np.zeros((0, n_classes or 2))
+        given = classifier(texts)
+        try:
+            scores = np.asarray(given, float)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise LipjaxError(f"the classifier gave {given!r:.60}, not numbers of shape (texts, classes)") from error
+        if scores.ndim != 2 or scores.shape != (len(texts), n_classes or max(scores.shape[1], 2)):
+            wanted = f"({len(texts)}, {n_classes or 'classes'})"
+            raise LipjaxError(f"the classifier gave scores of shape {scores.shape}, not {wanted}")
+        n_classes = scores.shape[1]
         if np.isnan(scores).any():
             raise LipjaxError("the classifier gave NaN scores")
         return np.clip(scores, -1e300, 1e300)  # A log-probability may be minus infinity.
@@ -44,8 +53,6 @@ def predictor(scores: Scores) -> Callable[[str], int]:
     return lambda text: int(scores([text])[0].argmax())
 
 
-def map_texts(classifier: Classifier, function: Callable[[int], Any], count: int) -> list[Any]:
-    """Call `function` for each row. A caller's classifier need not be safe for threads."""
-    return (
-        map_threads(function, range(count)) if isinstance(classifier, TextModel) else list(map(function, range(count)))
-    )
+def map_texts(classifier: Classifier, function: Callable[[int], Any], count: int) -> Iterator[tuple[slice, list[Any]]]:
+    """Call `function` for each row, and give the outcomes part by part. A caller's classifier may not suit threads."""
+    return map_in_parts(function, count, threaded=isinstance(classifier, TextModel))

@@ -10,22 +10,29 @@ import pyarrow as pa
 from lipjax.api.audio_certificates import Threat
 from lipjax.api.audio_model import CLIPS_AT_ONCE, AudioModel, Clips, as_clips
 from lipjax.audio.claims import Claims
+from lipjax.audio.network import normalised_box
 from lipjax.data.atomic import new_folder
 from lipjax.data.results import writing_results
 from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.tiered import tiered
 from lipjax.verifier.onnx_files import to_onnx
 from lipjax.verifier.portable import portable, vnnlib_lines
+from lipjax.verifier.properties import round_to_float32
 
 _NETWORK = "network.onnx"
+_normalised_box = tiered(normalised_box)
 
 
 def _box(claims: Claims, row: int) -> tuple[np.ndarray, np.ndarray]:
-    """Around the exported network's input. No verifier divides by a peak, so that is a normalised clip."""
+    """No other verifier resamples or divides by a peak, so the box holds all that those steps can give."""
+    centre, radius = claims.centres[row], claims.noise.radius[row]
+    if not claims.radii[row]:
+        raise LipjaxError(f"{claims.clips[row].name}: its box has radius 0, so a proof would say nothing; leave it out")
     if claims.domain == "features" or not claims.network.normalises:
-        lower, upper = claims.inner_box(np.array([row]))
-        return lower[0], upper[0]
-    centre, radius = claims.normalised[row], claims.normalised_radii[row]
-    return np.maximum(centre - radius, -1), np.minimum(centre + radius, 1)
+        radii = float(radius) + 2.0**-22 * np.abs(centre.astype(float))
+        return round_to_float32(centre - radii, -1), round_to_float32(centre + radii, 1)
+    lower, upper = _normalised_box(centre[:, None], radius[None])
+    return np.fmax(lower.ravel(), -1), np.fmin(upper.ravel(), 1)
 
 
 def export(
@@ -40,7 +47,7 @@ def export(
 ) -> Path:
     """Write a new folder with one instance for each clip, and return its instances.csv.
 
-    A certified clip is unsat. The converse fails on the waveform, whose exported box leaves out the peak's change.
+    An unsat proves what `certified` does. On the waveform a sat may lie outside the clip's own box.
     """
     if not isinstance(model, AudioModel):
         raise LipjaxError("only a speech model can be exported; VNN-LIB cannot state edits of a text")

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lipjax.data.arrays import read_arrays
-from lipjax.data.atomic import new_folder, replacing
+from lipjax.data.atomic import new_folder, real_path, replacing
 from lipjax.errors import LipjaxError
 
 FORMAT = "lipjax-model"
@@ -51,7 +51,7 @@ def is_model(path: Path) -> bool:
 
 def require_writable(path: Path) -> None:
     """Refuse a destination that holds anything but a model."""
-    if path.exists() and not is_model(path) and (not path.is_dir() or any(path.iterdir())):
+    if real_path(path).exists() and not is_model(path) and (not path.is_dir() or any(path.iterdir())):
         raise LipjaxError(f"{path}: exists and is not a lipjax model, so it is left alone; choose another name")
 
 
@@ -81,13 +81,18 @@ def _write_into(path: Path, description: Mapping[str, Any], weights: bytes) -> N
         "weights_sha256": weights_digest,
     }
     whole["digest"] = _description_digest(whole)
+    # Not every other file of weights, since another process may be saving at this moment.
+    old = (
+        _weights_name(str(json.loads((path / DESCRIPTION).read_bytes()).get("weights_sha256")))
+        if is_model(path)
+        else ""
+    )
     with replacing(path / _weights_name(weights_digest)) as file:
         file.write(weights)
     with replacing(path / DESCRIPTION) as file:
         file.write(json.dumps(whole, indent=1).encode() + b"\n")
-    for old in path.iterdir():
-        if _WEIGHTS.fullmatch(old.name) and old.name != _weights_name(weights_digest):
-            old.unlink()
+    if _WEIGHTS.fullmatch(old) and old != _weights_name(weights_digest):
+        (path / old).unlink(missing_ok=True)
 
 
 def write(path: Path, description: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

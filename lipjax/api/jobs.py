@@ -1,34 +1,33 @@
 """What `predict`, `certify` and `attack` compute for a batch of inputs, as columns of a result."""
 
-import hashlib
-import io
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from lipjax.api.attacks import attack
-from lipjax.api.certificates import METHODS, certify
+from lipjax.api.attacks import attack_in_parts
+from lipjax.api.certificates import METHODS, certify_in_parts
 from lipjax.api.model import Model
-from lipjax.api.result import Result, lead
+from lipjax.api.result import Result, joined, lead
 from lipjax.api.text_model import TextModel
-from lipjax.data.atomic import replacing
-from lipjax.data.clips import Clip, write_float_wav
+from lipjax.api.witness_files import require_witness_folder, write_witnesses
+from lipjax.data.clips import Clip
 from lipjax.errors import LipjaxError
+from lipjax.runtime.schedule import PART_SECONDS, current_schedule
 
 if TYPE_CHECKING:
     from lipjax.api.audio_certificates import AudioResult
-    from lipjax.api.audio_model import AudioModel
 
-# Rows between two saves of the progress, for the methods that take milliseconds a row.
+# Rows that a process takes at once, for the methods that take milliseconds a row.
 _SEARCH_STEP = 256
+_MOST_GROWTH = 8
 
 
 class Job(NamedTuple):
-    compute: Callable[[Any], dict[str, Any]]
-    """Its `prediction` holds class indices."""
+    compute: Callable[[Any], Iterator[dict[str, Any]]]
+    """It gives the columns of consecutive inputs, every few seconds. Their predictions are class indices."""
     settings: dict[str, Any]
     """All that the columns depend on, besides the model and the input."""
     max_k: int
@@ -46,7 +45,7 @@ def _text_columns(result: Result) -> dict[str, Any]:
         columns["witness"] = pa.array(result.witness, pa.string())
         columns["witness_distance"] = pa.array(result.witness_distance, pa.int64())
     if result.confidence is not None:
-        columns["confidence"] = result.confidence
+        columns |= {"confidence": result.confidence, "own_prediction": result.own_prediction}
     return columns
 
 
@@ -56,6 +55,7 @@ def _audio_columns(result: "AudioResult") -> dict[str, Any]:
     columns |= {"epsilon": float(threat.epsilon), "domain": threat.domain}
     columns |= {} if threat.delta is None else {"delta": float(threat.delta)}
     columns |= {"verdict": pa.array(result.verdict.tolist(), pa.string()), "cut": result.cut}
+    columns["reason"] = pa.array(result.reason, pa.string())
     return columns | ({} if result.largest_epsilon is None else {"largest_epsilon": result.largest_epsilon})
 
 
@@ -65,43 +65,56 @@ def _prediction_columns(model: Any, inputs: Any) -> dict[str, Any]:
     return {"prediction": logits.argmax(axis=1), "margin": lead(logits)} | ({} if heard is None else {"cut": heard.cut})
 
 
-def _write_witnesses(model: "AudioModel", clips: list[Clip], result: "AudioResult", folder: Path) -> pa.Array:
-    """Write each witness as a float WAV file, and check it as it is read back."""
-    rows = [row for row, witness in enumerate(result.witness) if witness is not None]
-    paths: list[str | None] = [None] * len(clips)
-    for row in rows:
-        content = io.BytesIO()
-        write_float_wav(content, np.asarray(result.witness[row]), model.sample_rate)
-        # Named by content, so that no run replaces the witness that an earlier result names.
-        path = folder / f"{Path(clips[row].name).stem[:100]}-{hashlib.sha256(content.getvalue()).hexdigest()[:8]}.wav"
-        with replacing(path) as file:
-            file.write(content.getvalue())
-        paths[row] = str(path)
-    claims, each = result.threat.claims(model, [clips[row] for row in rows]), np.arange(len(rows))
-    points, (lower, upper) = model.encode([paths[row] for row in rows]), claims.inner_box(each)
-    if not (claims.broken_by(each, points).all() and (lower <= points).all() and (points <= upper).all()):
-        raise OSError(f"{folder}: a witness does not hold once it is read back; was a file changed during the run?")
-    return pa.array(paths, pa.string())
+class _Pace:
+    """Clips are bounded and attacked together, so a slow network must get only a few at a time."""
+
+    def __init__(self, decide: Callable[[list[Clip]], Iterator["AudioResult"]]) -> None:
+        self._decide = decide
+        self._size = self._fewest = current_schedule().threads
+
+    def __call__(self, clips: list[Clip]) -> Iterator[tuple[list[Clip], "AudioResult"]]:
+        done = 0
+        while True:
+            started, taken = time.monotonic(), clips[done : done + self._size]
+            for number, result in enumerate(self._decide(taken)):
+                if number == 0:  # Later parts have waited only for searches, which report by themselves.
+                    fitting = len(taken) * 4 * PART_SECONDS / (time.monotonic() - started + 1e-3)
+                    self._size = int(max(min(fitting, _MOST_GROWTH * self._size), self._fewest))
+                yield clips[done : done + len(result)], result
+                done += len(result)
+            if done == len(clips):
+                return
 
 
 def make_job(model: Model, task: str, witnesses: Path | None = None, **options: Any) -> Job:
     """`options` are those of `certify` or `attack`. Bad ones are refused here, before anything is read."""
     settings = {"task": task, **options}
+    if not isinstance(model, Model):
+        raise LipjaxError(f"a stream needs a model, not a {type(model).__name__}; give a function to attack or certify")
     if task not in ("predict", "certify", "attack") or (task == "predict" and options):
         raise LipjaxError("the task must be certify or attack, or predict with no options")
     if task == "predict":
-        return Job(lambda inputs: _prediction_columns(model, inputs), settings, 0)
-    call: Any = certify if task == "certify" else attack
-    blank = call(model, [], **options)
-    if isinstance(blank, Result):
-        step = None if blank.method == "lipschitz" else _SEARCH_STEP
-        return Job(lambda texts: _text_columns(call(model, texts, **options)), settings, blank.max_k, step)
-    if witnesses and blank.threat.domain != "waveform":
-        raise LipjaxError("a witness in the features is no sound; use certify to count them")
+        return Job(lambda inputs: iter([_prediction_columns(model, inputs)]), settings, 0)
 
-    def compute(clips: list[Clip]) -> dict[str, Any]:
-        result = call(model, clips, **options)
-        written = {"witness": _write_witnesses(model, clips, result, witnesses)} if witnesses else {}  # type: ignore[arg-type]
-        return _audio_columns(result) | written
+    def call(inputs: Any) -> Iterator[Any]:
+        return (certify_in_parts if task == "certify" else attack_in_parts)(model, inputs, **options)
+
+    if isinstance(blank := joined(call([])), Result):
+        if witnesses:
+            raise LipjaxError("only speech has a folder of witnesses; those of texts go to the result")
+        step = None if blank.method == "lipschitz" else _SEARCH_STEP
+        return Job(lambda texts: map(_text_columns, call(texts)), settings, blank.max_k, step)
+    if witnesses:
+        require_witness_folder(Path(witnesses))
+        if blank.threat.domain != "waveform":
+            raise LipjaxError("a witness in the features is no sound; use certify to count them")
+    paced = _Pace(call)
+
+    def compute(clips: list[Clip]) -> Iterator[dict[str, Any]]:
+        for part, result in paced(clips):
+            columns = _audio_columns(result)
+            if witnesses:
+                columns["witness"] = pa.array(write_witnesses(model, part, result, Path(witnesses)), pa.string())  # type: ignore[arg-type]
+            yield columns
 
     return Job(compute, settings | {"witnesses": str(witnesses)}, 1)

@@ -1,7 +1,9 @@
 """What every method returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +30,22 @@ class Result:
     """Its edits. Free changes do not count."""
     confidence: float | None = None
     """The level at which each radius holds, or None for proofs."""
+    own_prediction: np.ndarray | None = None
+    """For `rs-del`, the class that the classifier gives the text itself, without noise."""
 
     def __len__(self) -> int:
         return len(self.prediction)
+
+
+def joined(parts: Iterable[Any]) -> Any:
+    """One result from those of consecutive inputs."""
+    first, *rest = parts
+    if not rest:
+        return first
+    columns = {name: [value, *(vars(part)[name] for part in rest)] for name, value in vars(first).items()}
+    arrays = {name: np.concatenate(values) for name, values in columns.items() if isinstance(values[0], np.ndarray)}
+    lists = {name: list(chain(*values)) for name, values in columns.items() if isinstance(values[0], list)}
+    return replace(first, **arrays, **lists)
 
 
 def lead(logits: np.ndarray) -> np.ndarray:

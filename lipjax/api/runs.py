@@ -10,24 +10,15 @@ import pyarrow as pa
 
 import lipjax
 from lipjax.api.streams import Pipeline, count_into, visible
-from lipjax.data.journal import CannotResume, Journal
-from lipjax.data.results import require_result_path, writing_results
+from lipjax.data.journal import Journal
+from lipjax.data.results import writing_results
 from lipjax.data.rows import Rows, Share
 from lipjax.data.sources import Source
-from lipjax.errors import LipjaxError
 from lipjax.reporting.tally import Tally
 from lipjax.runtime.cluster import Watch, meet_and_part
 
 Report = Callable[[Rows, pa.Table], None]
 """Hears of each batch that this process has finished."""
-
-
-def _is_bad_input(error: BaseException) -> bool:
-    """A file that the system failed to read may be sound, and readable the next time."""
-    cause: BaseException | None = error
-    while cause and not getattr(cause, "errno", None):
-        cause = cause.__cause__
-    return isinstance(error, LipjaxError) and cause is None
 
 
 @contextmanager
@@ -39,10 +30,9 @@ def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share:
         "set of options": (pipeline.job.settings, pipeline.job.step),
         "choice between one process and several": share.processes > 1,
     }
-    journal, is_owner, discard = Journal(out, job), share.process == 0, False
-    try:
+    with Journal(out, job).kept(is_owner=share.process == 0, is_shared=share.processes > 1) as journal:
         try:
-            if is_owner:
+            if share.process == 0:
                 journal.open(resume)
                 Watch.clear(journal.folder)
         finally:
@@ -50,19 +40,6 @@ def _journal(pipeline: Pipeline, source: Source, out: Path, resume: bool, share:
                 meet_and_part()
         journal.require_same_job()
         yield journal
-        discard = True
-    except CannotResume:
-        raise
-    except BaseException as error:
-        # Bad input has to change, after which nothing could be resumed. Other processes still read their marks.
-        discard = share.processes == 1 and (_is_bad_input(error) or journal.is_empty)
-        if isinstance(error, OSError):
-            mend = "" if discard else ". Finished rows are kept; run again with --resume"
-            raise OSError(f"{out} is not written: {error.strerror or error}{mend}") from error
-        raise
-    finally:
-        if is_owner:
-            journal.close(discard)
 
 
 def _journalled(
@@ -70,19 +47,19 @@ def _journalled(
 ) -> Iterator[pa.Table]:
     """This process's results. Alone it saves only what it computed, since the rest is in the input."""
 
-    def compute(rows: Rows) -> tuple[pa.Table, pa.Table | None, int]:
-        checksum = rows.checksum()
-        known = journal.recall(rows, checksum)
-        if known is not None:
-            return known if share.processes > 1 else pipeline.joined(rows, known), None, checksum
-        computed = pipeline.computed(rows)
-        whole = pipeline.joined(rows, computed)
-        return whole, whole if share.processes > 1 else computed, checksum
+    def compute(rows: Rows) -> Iterator[tuple[Rows, tuple[pa.Table, pa.Table | None]]]:
+        recalled = journal.recall(rows)
+        for part, known in recalled:
+            yield part, (known if share.processes > 1 else pipeline.joined(part, known), None)
+        done = sum(len(known) for _, known in recalled)
+        for part, computed in () if recalled and done == len(rows.items) else pipeline.computed(rows, done):
+            whole = pipeline.joined(part, computed)
+            yield part, (whole, whole if share.processes > 1 else computed)
 
-    for rows, (whole, unsaved, checksum) in pipeline.run(source.batches(pipeline.job.step, share), compute, watch):
+    for rows, (whole, unsaved) in pipeline.run(source.batches(pipeline.job.step, share), compute, watch):
         if unsaved is not None:
             with jax.profiler.TraceAnnotation("journal"):
-                journal.record(rows, checksum, unsaved)
+                journal.record(rows, unsaved)
         report(rows, whole)
         yield whole
 
@@ -100,7 +77,6 @@ def run_job(pipeline: Pipeline, source: Source, out: Path | None, resume: bool, 
             count_into(tally, table)
             report(rows, table)
         return tally
-    require_result_path(out, *source.paths)
     with _journal(pipeline, source, out, resume, share) as journal:
         watch = Watch(journal.folder, *share)
         with watch.running() if share.processes > 1 else nullcontext():

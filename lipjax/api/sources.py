@@ -1,15 +1,17 @@
 """Turn what a caller names or passes as data into a source of rows."""
 
 import os
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lipjax.data.clip_folders import Listing, Selection, is_audio, list_clips
 from lipjax.data.clips import as_clip
 from lipjax.data.columns import Columns, Record
+from lipjax.data.rows import Rows
 from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables, expanded
-from lipjax.data.tables import Note, in_batches
+from lipjax.data.tables import Note, format_by_suffix, in_batches
 from lipjax.errors import LipjaxError
 
 
@@ -26,7 +28,7 @@ def open_named(
     is_speech: bool,
     columns: Columns,
     selection: Selection,
-    note: Note = lambda _: None,
+    note: Note = warnings.warn,
     usual_split: str = "test",
 ) -> Source:
     if names[0].startswith(TFDS_PREFIX):
@@ -39,8 +41,8 @@ def open_named(
         if selection != Selection():
             raise LipjaxError("words and splits can be chosen only in a folder of clips")
         return Tables(names, columns, note)
-    if columns.keep:
-        raise LipjaxError("a folder of clips has no columns to keep")
+    if columns.keep or columns.text:
+        raise LipjaxError("a folder of clips has no columns to name or keep")
     names = [str(path) for name in names for path in expanded(name)]
     listings = [list_clips(Path(name), selection, note) for name in names]
     if len(listings) > 1:
@@ -60,6 +62,24 @@ def open_named(
     return ClipFolder(listings[0] if columns.label else listings[0]._replace(labels=None), selection)
 
 
+def _names_data(text: str) -> bool:
+    is_table = Path(text).suffix and format_by_suffix(text) and "\n" not in text
+    return bool(is_table and (" " not in text or os.path.isfile(text))) or text.startswith(TFDS_PREFIX)  # noqa: PTH113
+
+
+def _plain_texts(texts: Iterator[Any]) -> Iterator[Rows]:
+    for number, rows in enumerate(
+        in_batches(Record(f"text {index}", text, (), {}) for index, text in enumerate(texts))
+    ):
+        # Opening them unasked would let a text name any file.
+        if number == 0 and len(rows.items) and all(_names_data(text.as_py()) for text in rows.items):
+            raise LipjaxError(
+                f"strings in a list are texts, but these look like files, such as {rows.items[0].as_py()!r:.60}; "
+                "give pathlib.Paths to read the files, or use lipjax.certify on the names themselves"
+            )
+        yield rows
+
+
 def open_source(data: Any, is_speech: bool, columns: Columns, usual_split: str = "test") -> Source:
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names"):
         raise LipjaxError(f"data must be a path or one column, not a {type(data).__name__}")
@@ -69,4 +89,6 @@ def open_source(data: Any, is_speech: bool, columns: Columns, usual_split: str =
     if is_speech:
         return ClipFolder(Listing([as_clip(item, index) for index, item in enumerate(named)], None, None))
     texts = (text.as_py() if hasattr(text, "as_py") else text for text in named)
-    return Batched(lambda: in_batches(Record(f"text {index}", text, (), {}) for index, text in enumerate(texts)))
+    if columns.text or columns.keep:
+        raise LipjaxError("plain texts have no columns to name or keep; give tables as Paths")
+    return Batched(lambda: _plain_texts(texts))

@@ -48,8 +48,8 @@ def _targets_of(source: Source, classes: Classes) -> np.ndarray:
             raise LipjaxError(f"{name}: has no labels; give it the training data's label column")
         indices = [classes.index_of(label) for label in rows.labels.distinct]
         if None in indices:
-            stranger = rows.labels.distinct[indices.index(None)]
-            raise LipjaxError(f"{name}: has the label {stranger!r}, but the training data has {classes.listing()}")
+            stranger, place = rows.labels.distinct[indices.index(None)], rows.labels.places[indices.index(None)]
+            raise LipjaxError(f"{place} has the label {stranger!r}, but the training data has {classes.listing()}")
         targets.append(np.array(indices)[rows.labels.index])
     if not targets:
         raise LipjaxError(f"{name}: has no rows to validate on")

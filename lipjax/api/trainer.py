@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -16,18 +16,21 @@ from lipjax.api.inputs import as_labels, as_list, as_texts
 from lipjax.api.model import ClassNames, Model, with_names
 from lipjax.api.sources import names_speech, open_source
 from lipjax.audio.options import AUDIO_ARCHITECTURES
+from lipjax.data.atomic import real_path
 from lipjax.data.clip_folders import Listing
 from lipjax.data.clips import as_clip
 from lipjax.data.columns import Columns
-from lipjax.data.labels import Classes, Label, distinct, typed_together
+from lipjax.data.labels import Classes, Label, distinct, merged, require_present
 from lipjax.data.rows import Labels, Rows
 from lipjax.data.sources import Batched, ClipFolder, Source
 from lipjax.errors import LipjaxError
 from lipjax.text.network import MAX_CLASSES
-from lipjax.training.checkpoints import Checkpoints
+from lipjax.training.checkpoints import Checkpoints, only_run
 from lipjax.training.loop import fit
-from lipjax.training.options import CommonOptions
+from lipjax.training.options import CHECKPOINT_SECONDS, CommonOptions
 from lipjax.training.recipe import Recipe
+
+_MOST_SPELLINGS = 8 * MAX_CLASSES
 
 
 @dataclass
@@ -36,33 +39,47 @@ class Run:
 
     class_names: ClassNames = None
     out: str | os.PathLike[str] | None = None
-    checkpoint_seconds: float = 20
+    checkpoint_seconds: float = CHECKPOINT_SECONDS
     progress: bool = False
     _checkpoints: Checkpoints | None = None
 
     def classes(self, batches: Iterable[Labels | None], source: Source) -> tuple[Classes, np.ndarray]:
         """The classes in order, and each row's index among them."""
         codes: dict[Label, int] = {}
-        rows = []
+        rows, places = [], dict[Label, str]()
         for labels in batches:
             if labels is None:
                 raise LipjaxError(
-                    "the training data has no labels; give a table a label column, and each class of clips a sub-folder"
+                    "the training data has no labels; give a table a label column, and each class a sub-folder"
                 )
-            rows.append(
-                np.array([codes.setdefault(label, len(codes)) for label in labels.distinct], np.int32)[labels.index]
-            )
-            if len(codes) > MAX_CLASSES:
-                raise LipjaxError(f"there are more labels than the limit of {MAX_CLASSES:,}; is the column right?")
-        seen = typed_together(list(codes)) if source.spells_labels else list(codes)
+            for label, place in zip(labels.distinct, labels.places, strict=True):
+                places.setdefault(label, place)
+            own = [codes.setdefault(label, len(codes)) for label in labels.distinct]
+            rows.append(np.array(own, np.int32)[labels.index])
+            if len(codes) > _MOST_SPELLINGS:
+                break
+        indices = np.concatenate(rows)
+        seen = merged(list(codes), np.bincount(indices, minlength=len(codes)).tolist(), source.spells_labels)
+        where = f"{source.paths[0]}: " if len(source.paths) == 1 else ""
+        if len(set(seen)) > MAX_CLASSES or len(codes) > _MOST_SPELLINGS:
+            raise LipjaxError(f"{where}there are more labels than the limit of {MAX_CLASSES:,}; is the column right?")
+        for label, place in zip(seen, places.values(), strict=True):
+            require_present(label, place, seen)
+        for label, place in zip(seen, places.values(), strict=True):
+            if isinstance(label, str) != isinstance(seen[0], str):
+                raise LipjaxError(
+                    f"{place} has the label {label!r:.40}, so the labels mix strings and integers; use one kind"
+                )
         try:
             found = distinct(seen)
         except LipjaxError as error:
-            raise LipjaxError(f"{source.paths[0]}: {error}" if len(source.paths) == 1 else str(error)) from error
+            raise LipjaxError(f"{where}{error}") from error
         own_names = {label: name for label, name in (source.class_names or {}).items() if label in found}
-        return with_names(found, self.class_names or own_names), np.array(list(map(found.index, seen)))[
-            np.concatenate(rows)
-        ]
+        return with_names(found, self.class_names or own_names), np.array(list(map(found.index, seen)))[indices]
+
+    @property
+    def _folder(self) -> Path:
+        return Path(f"{real_path(Path(self.out or ''))}.checkpoints")
 
     def begin(self, options: CommonOptions, *data: Any) -> None:
         """Open this run's checkpoints. `data` are buffers that change when the training data does."""
@@ -70,14 +87,13 @@ class Run:
             digest = hashlib.sha256(f"{lipjax.__version__} {options.chosen()}".encode())
             for part in data:
                 digest.update(part)
-            folder = Path(f"{Path(self.out).resolve()}.checkpoints")
-            self._checkpoints = Checkpoints(folder, digest.hexdigest()[:16], self.checkpoint_seconds)
+            self._checkpoints = Checkpoints(self._folder, digest.hexdigest()[:16], self.checkpoint_seconds)
 
     def trial(self, title: str, recipe: Recipe, judge: Callable[[Any], Any]) -> Any:
-        def figures() -> Any:
-            return judge(fit(recipe, None, title if self.progress else None))
+        def figures(checkpoints: Checkpoints | None) -> Any:
+            return judge(fit(recipe, checkpoints, title if self.progress else None))
 
-        return self._checkpoints.remembered(title, figures) if self._checkpoints else figures()
+        return self._checkpoints.remembered(title, figures) if self._checkpoints else figures(None)
 
     def fit(self, recipe: Recipe) -> Any:
         return fit(recipe, self._checkpoints, "Training" if self.progress else None)
@@ -87,23 +103,26 @@ class Run:
         return {"lipjax": lipjax.__version__, "options": options.chosen(), "rows": rows, "steps": recipe.batches.steps}
 
     def train(self, source: Source, options: dict[str, Any], validation: Source | None = None) -> Any:
-        if self.out is not None:
-            require_writable(Path(self.out))
-        model: Model
+        if self.out is None:
+            return self._train(source, options, validation)
+        require_writable(Path(self.out))
+        with only_run(self._folder):
+            model = self._train(source, options, validation)
+            model.save(self.out)
+            if self._checkpoints:
+                self._checkpoints.discard()
+        return model
+
+    def _train(self, source: Source, options: dict[str, Any], validation: Source | None) -> Model:
         if isinstance(source, ClipFolder):
             if validation is not None:
                 raise LipjaxError("for clips, validation must be the share that is held out, such as 0.05")
             from lipjax.api.audio_trainer import train_on_clips
 
-            model = train_on_clips(self, source, options)
-        else:
-            from lipjax.api.text_trainer import train_on_texts
+            return train_on_clips(self, source, options)
+        from lipjax.api.text_trainer import train_on_texts
 
-            model = train_on_texts(self, source, options, validation)
-        if self.out is not None and self._checkpoints:
-            model.save(self.out)
-            self._checkpoints.discard()
-        return model
+        return train_on_texts(self, source, options, validation)
 
 
 def _in_memory(inputs: Any, labels: list[Label], is_speech: bool) -> Source:
@@ -128,11 +147,12 @@ def train(
     inputs: Any,
     labels: Iterable[Label] | None = None,
     *,
-    text_column: str = "text",
+    text_column: str | Sequence[str] | None = None,
     label_column: str = "label",
+    encoding: str | None = None,
     class_names: ClassNames = None,
     out: str | os.PathLike[str] | None = None,
-    checkpoint_seconds: float = 20,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
     progress: bool = False,
     **options: Any,
 ) -> Any:
@@ -144,7 +164,7 @@ def train(
     uninterrupted run gives.
     """
     is_speech = options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options
-    columns, validation = Columns(text_column, label_column, label_required=True), None
+    columns, validation = Columns(text_column, label_column, label_required=True, encoding=encoding), None
     if not isinstance(options.get("validation", 0), Real):
         validation = _own_validation(options.pop("validation"), columns, is_speech)
     if labels is not None:

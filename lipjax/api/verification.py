@@ -20,6 +20,7 @@ from lipjax.verifier.witnesses import Original, Witness
 VERIFIERS = ("lipjax", *external.NAMES)
 DEFAULT_TIMEOUT = 60.0
 _LONGEST_TIMEOUT = 10**6
+_NOTHING_ASKED = "the property's box is empty, or its assertions contradict each other, so it holds for any network"
 
 Outcome = tuple[str, Witness | None, str]
 
@@ -32,7 +33,7 @@ class Verification:
     witness: Witness | None = None
     """For sat, the flat `inputs` and the `outputs` that the original ONNX file gives for them."""
     detail: str = ""
-    """The cause of an error, or why the verdict is unknown."""
+    """The cause of an error, why the verdict is unknown, or that an unsat is of an empty box."""
 
     def witness_text(self) -> str | None:
         """The witness in VNN-COMP's format, with every digit that is needed to read it back exactly."""
@@ -63,6 +64,8 @@ def _own(network: Path, property: Path, deadline: Deadline, attack: bool, branch
         verdict, witness = decide(graph, unsafe, partial(Original(model).confirm, unsafe), deadline, attack, branch_on)
     except LipjaxError as error:
         raise LipjaxError(f"{property} on {network}: {error}") from error
+    if not unsafe.cases:
+        return verdict, witness, _NOTHING_ASKED
     detail = "a margin is within rounding error, a bound is not finite, or a smooth neuron cannot be split again"
     return verdict, witness, detail if verdict == "unknown" else ""
 
@@ -72,7 +75,7 @@ def _other(name: str, network: Path, property: Path, deadline: Deadline) -> Outc
     unsafe.require_fit(*original.count_values())
     verdict, inputs, detail = external.run_external(name, network, property, deadline.left())
     if verdict != "sat" or inputs is None:
-        return verdict, None, detail
+        return verdict, None, detail or ("" if unsafe.cases else _NOTHING_ASKED)
     if witness := original.confirm(unsafe, inputs):
         return "sat", witness, ""
     return "unknown", None, f"{name} said sat, but the network does not violate the property at its witness"
@@ -116,7 +119,7 @@ def verify(
     return Verification(outcome[0], time.monotonic() - start, *outcome[1:])
 
 
-def _locate(folder: Path, name: str) -> Path:
+def locate(folder: Path, name: str) -> Path:
     """VNN-COMP's lists name the unpacked files, and its repositories hold gzipped ones."""
     path = folder / name
     packed = Path(f"{path}.gz")
@@ -130,8 +133,10 @@ def verify_instances(
     verifier: str = "lipjax",
     attack: bool = True,
     branch_on: str = "auto",
+    encoding: str | None = None,
+    start: int = 0,
 ) -> Iterator[tuple[Instance, Verification]]:
-    """Verify each line of an instances.csv in turn. `timeout` replaces the lines' own.
+    """Verify each line of an instances.csv in turn. `timeout` replaces the lines' own, and `start` skips so many.
 
     An instance that fails gets the verdict error and its cause, and the others go on.
     """
@@ -141,13 +146,13 @@ def verify_instances(
     listing = Path(instances)
 
     def run(instance: Instance) -> tuple[Instance, Verification]:
-        start = time.monotonic()
+        began = time.monotonic()
         limit = next(limit for limit in (timeout, instance.timeout, DEFAULT_TIMEOUT) if limit is not None)
         try:
-            network, unsafe = (_locate(listing.parent, name) for name in (instance.network, instance.property))
+            network, unsafe = (locate(listing.parent, name) for name in (instance.network, instance.property))
             return instance, verify(network, unsafe, limit, verifier=verifier, attack=attack, branch_on=branch_on)
         except Exception as error:  # Whatever goes wrong with one instance must not cost the others.
             cause = str(error) if isinstance(error, LipjaxError) else repr(error)
-            return instance, Verification("error", time.monotonic() - start, detail=cause)
+            return instance, Verification("error", time.monotonic() - began, detail=cause)
 
-    return map(run, read_instances(listing))
+    return map(run, read_instances(listing, encoding)[start:])

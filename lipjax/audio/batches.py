@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
+from lipjax.audio.network import Noise
 from lipjax.audio.options import AudioOptions
 
 _BATCH_SIZE, _EPOCHS = 32, 100
@@ -25,16 +26,16 @@ class Batch:
     clips: np.ndarray
     """[clips, samples]"""
     targets: np.ndarray
-    strength: np.ndarray
-    """The share of the noise that applies at this step."""
+    noise: Noise
+    """As far as it has grown by this step."""
     objective: str = field(metadata={"static": True})
 
 
 class AudioBatches:
-    def __init__(self, clips: np.ndarray, targets: np.ndarray, options: AudioOptions) -> None:
+    def __init__(self, clips: np.ndarray, targets: np.ndarray, noise: Noise, options: AudioOptions) -> None:
         """`clips` holds one normalised clip in each row, as 16-bit integers."""
         self._clips, self._targets, self._seed = clips, targets, options.seed
-        self._objective = options.objective
+        self._objective, self._noise = options.objective, noise
         self._size = options.batch_size or _BATCH_SIZE
         self._by_class, self._counts = np.argsort(targets, kind="stable"), np.bincount(targets)
         steps = math.ceil((options.epochs or _EPOCHS) * len(targets) / self._size)
@@ -55,4 +56,5 @@ class AudioBatches:
         objective = (
             "mtl-ibp" if self._objective == "crown-ibp" and step < _LINEAR_FROM * self.steps else self._objective
         )
-        return Batch(clips, self._targets[rows].astype(np.int32), np.array(strength, np.float32), objective)
+        noise = Noise(np.float32(strength) * self._noise.radius[rows], self._noise.frame_share[rows])
+        return Batch(clips, self._targets[rows].astype(np.int32), noise, objective)

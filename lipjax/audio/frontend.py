@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from lipjax.data.resampling import Resampler
 from lipjax.errors import require_range
 from lipjax.lipschitz import round_up, rounding_allowance
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.bounds.regions import Ball, Region
 from lipjax.verifier.graph import Builder, Graph
 from lipjax.verifier.operators.activations import Log, Square
@@ -21,6 +23,8 @@ from lipjax.verifier.operators.windows import Window
 
 # Steps in which the slope of log(amplitude^2 + floor) is followed.
 _PIECES = 8
+# The samples under a filter's tail barely count, yet all move a frame alike, so they must not be scaled up.
+_TAIL_FLOOR = 0.01
 
 
 def mel_filters(rate: int, frame: int, bands: int) -> np.ndarray:
@@ -28,6 +32,14 @@ def mel_filters(rate: int, frame: int, bands: int) -> np.ndarray:
     edges = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), bands + 2))
     hertz = np.fft.rfftfreq(frame, 1 / rate)
     return np.array([np.interp(hertz, edges[band : band + 3], [0, 1, 0]) for band in range(bands)])
+
+
+def _longest_image(matrix: np.ndarray, floor: float) -> float:
+    """An upper bound on |matrix @ d|_2 for any d within [-1, 1]. It holds for any positive floor."""
+    columns = np.linalg.norm(matrix, axis=0)
+    weights = np.hypot(columns, floor * columns.max())
+    scaled = matrix / weights
+    return float(np.sqrt(np.linalg.eigvalsh(scaled @ scaled.T)[-1]) * np.linalg.norm(weights) * (1 + 1e-6))
 
 
 @dataclass(frozen=True)
@@ -61,14 +73,29 @@ class FrontEnd:
         return builder.finish(reshape(builder, power, (1, 1, *power.shape[1:])))
 
     @cached_property
-    def _gains(self) -> tuple[float, float]:
-        """The most length that a frame's band amplitudes have: for samples in [-1, 1], and for such a spectrum."""
+    def _band_matrix(self) -> tuple[np.ndarray, float]:
+        """The map from a frame to a vector as long as its band amplitudes, and its gain for a spectrum in [-1, 1]."""
         fourier, _, mel, _ = (weights.weight for weights in self._power.weights)
         shares = mel[:, :, 0].astype(float).sum(axis=0)
-        matrix = np.sqrt(shares)[:, None] * fourier[:, 0]
-        columns = np.linalg.norm(matrix, axis=0) + 1e-9
-        gain = np.linalg.norm(matrix / columns, 2) * np.linalg.norm(columns)
-        return float(gain * (1 + 1e-6)), math.sqrt(shares.sum()) * (1 + 1e-6)
+        return np.sqrt(shares)[:, None] * fourier[:, 0], math.sqrt(shares.sum()) * (1 + 1e-6)
+
+    @cached_property
+    def _gains(self) -> tuple[float, float]:
+        """The most length that a frame's band amplitudes have: for samples in [-1, 1], and for such a spectrum."""
+        return _longest_image(self._band_matrix[0], 1e-9), self._band_matrix[1]
+
+    @lru_cache(16)  # noqa: B019
+    def noise_share(self, resampler: Resampler) -> float:
+        """How far resampled noise moves a frame's bands, against noise of the same peak that was not filtered."""
+        if resampler.table.size == 1:
+            return 1.0
+        gain = 0.0
+        for phase in np.unique(np.arange(0, self.length - self.frame + 1, self.hop) % resampler.up):
+            places, weights = resampler.taps(phase + np.arange(self.frame))
+            filtering = np.zeros((self.frame, np.ptp(places) + 1))
+            np.put_along_axis(filtering, places - places.min(), weights, axis=1)
+            gain = max(gain, _longest_image(self._band_matrix[0] @ filtering, _TAIL_FLOOR))
+        return min(gain / (resampler.spread * self._gains[0]), 1.0)
 
     @cached_property
     def floor(self) -> float:
@@ -96,22 +123,23 @@ class FrontEnd:
         steepest = jnp.clip(math.sqrt(self.floor), jnp.maximum(low, 0), jnp.maximum(high, 0))
         return 2 * self.unit * steepest / (steepest * steepest + self.floor)
 
-    def region(self, clips: Array, noise: Array, gain: Array) -> Region:
+    def region(self, clips: Array, noise: Array, frame_noise: Array, gain: Array) -> Region:
         """The features of g * (clip + d), for any |d| <= noise and any g from 1 / gain to gain.
 
-        `clips` is [samples, clips], and the others have one value for each clip. See docs/speech-proofs.md.
+        d moves a frame's bands no further than any noise within `frame_noise` can. `clips` is [samples, clips], and
+        the others have one value for each clip. See docs/speech-proofs.md.
         """
         shape, (of_samples, of_spectrum) = (*self._power.shapes[-1], clips.shape[-1]), self._gains
         power = self._power.run(clips).reshape(shape)
         centre, amplitude = self._logarithm.run(power).reshape(shape), jnp.sqrt(power)
-        noise, gain = noise.reshape(1, 1, 1, 1, -1), gain.reshape(1, 1, 1, 1, -1)
+        noise, frame_noise, gain = (part.reshape(1, 1, 1, 1, -1) for part in (noise, frame_noise, gain))
 
         framing, taper = self._power.nodes[0].operator, self._taper.astype(np.float32)[None, None]
         assert isinstance(framing, Conv)
         loudness = framing.linear(taper, jnp.abs(clips)[None, None] + noise[0])[None]
-        many = 4 * self.frame + 1024
-        spectrum_error = rounding_allowance(round_up(loudness, many), self.frame + 2)
-        budget = round_up(noise * of_samples + spectrum_error * of_spectrum, many)
+        many = accuracy().two_runs * (4 * self.frame + 992) + 8 * accuracy().quotient
+        spectrum_error = rounding_allowance(round_up(loudness, many), accuracy().two_runs * (self.frame + 2))
+        budget = round_up(frame_noise * of_samples + spectrum_error * of_spectrum, many)
 
         def reach(direction: int) -> Array:
             """The budget times the steepest secant from the clip's own amplitude."""
@@ -126,8 +154,9 @@ class FrontEnd:
         quietest, loudest = (jnp.maximum(amplitude + side * budget, 0) ** 2 for side in (-1, 1))
         least, most = quietest / (quietest + self.floor), loudest / (loudest + self.floor)
         log_gain = 2 * jnp.log(gain)
-        slack = (
-            log_gain * (most - least) / 2 + most * (gain * gain - 1 - log_gain) + rounding_allowance(gain * gain, many)
-        )
+        slack = log_gain * (most - least) / 2 + most * (gain * gain - 1 - log_gain)
+        # Both runs take a logarithm, whose error is relative to its value.
+        largest_log = abs(math.log(self.floor)) + 1 / self.unit + log_gain
+        slack += rounding_allowance(gain * gain, many) + 2 * rounding_allowance(largest_log, accuracy().log)
         swing = log_gain * (most + least) / 2
         return Region.around(Ball(centre, self.unit * slack, reach(1), reach(-1), self.unit * swing))

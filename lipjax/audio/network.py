@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,32 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
 from lipjax.audio.frontend import FrontEnd
+from lipjax.data.resampling import MAX_RATE
 from lipjax.errors import LipjaxError, require_range
 from lipjax.lipschitz import round_up, rounding_allowance
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Graph
 
 DOMAINS = ("waveform", "features")
-# What dividing a clip and its neighbour by their peaks can add to the noise between them.
-_DIVISION_NOISE = 2.0**-19
+DROWNING_NOISE = 0.9
+"""The peak moves by as much as the noise. From this share of it on, nothing is taken to be left of a clip."""
+
+
+class Noise(NamedTuple):
+    """One value for each clip."""
+
+    radius: Any
+    """The most that a normalised sample moves, or a feature."""
+    frame_share: Any
+    """A frame's spectrum moves only as far as if the radius were this much smaller, since the noise was filtered."""
 
 
 class AudioNetwork(nnx.Module):
     """Prediction, training, bounds and export all run `body`, behind `front` if there is one."""
 
     def __init__(self, body: Graph, rate: int, front: FrontEnd | None = None, normalises: bool = True) -> None:
-        require_range("the sample rate", rate, 1, 768_000)
+        require_range("the sample rate", rate, 1, MAX_RATE)
         if front and (body.shapes[0] != front.graph.shapes[-1] or not normalises):
             raise LipjaxError("the network does not fit its front end")
         if body.n_outputs < 2:
@@ -59,20 +70,16 @@ class AudioNetwork(nnx.Module):
         """The body's input, for normalised [samples, clips]."""
         return (self.front.graph.run(clips) if self.front else clips).reshape(*self.body.shapes[0], clips.shape[-1])
 
-    def region(self, clips: Array, radius: Array, domain: str) -> Region:
-        """Every input that the body gets from within `radius` of normalised [samples, clips], or of their features."""
+    def region(self, clips: Array, noise: Noise, domain: str) -> Region:
+        """Every input that the body gets under noise on normalised [samples, clips], or on their features."""
         if domain == "features" or not self.normalises:
             centre = clips.reshape(*self.body.shapes[0], -1)
-            return _box(centre, jax.lax.broadcast_to_rank(radius, centre.ndim))
-        noise = round_up(radius, 2) + _DIVISION_NOISE
-        # The peak moves by at most the noise. Where that can reach 0, nothing is left of the clip.
-        gain = jnp.where(noise < 0.9, round_up(1 / (1 - noise), 32), jnp.inf)
-        if self.front:
-            return self.front.region(clips, noise, gain)
-        near = _box(clips, noise[None])
-        lower = jnp.maximum(jnp.where(near.lower < 0, near.lower * gain[None], near.lower / gain[None]), -1.001)
-        upper = jnp.minimum(jnp.where(near.upper > 0, near.upper * gain[None], near.upper / gain[None]), 1.001)
-        return Region(lower.reshape(*self.body.shapes[0], -1), upper.reshape(*self.body.shapes[0], -1))
+            return _box(centre, jax.lax.broadcast_to_rank(noise.radius, centre.ndim))
+        if not self.front:
+            lower, upper = (side.reshape(*self.body.shapes[0], -1) for side in normalised_box(clips, noise.radius))
+            return Region(lower, upper)
+        radius, gain = _radius_and_gain(noise.radius)
+        return self.front.region(clips, radius, _radius_and_gain(noise.radius * noise.frame_share)[0], gain)
 
     def require_domain(self, domain: str) -> None:
         if domain not in DOMAINS:
@@ -99,3 +106,17 @@ class AudioNetwork(nnx.Module):
 def _box(centre: Array, radius: Array) -> Region:
     radius = radius + rounding_allowance(jnp.abs(centre) + radius, 0)
     return Region(centre - radius, centre + radius)
+
+
+def _radius_and_gain(radius: Array) -> tuple[Array, Array]:
+    """The noise between a clip and its neighbour once both are divided by a peak, and how far that peak can differ."""
+    radius = round_up(radius, 4) + rounding_allowance(1 + radius, 2 * accuracy().quotient + 4)
+    return radius, jnp.where(radius < DROWNING_NOISE, round_up(1 / (1 - radius), 32 + 2 * accuracy().quotient), jnp.inf)
+
+
+def normalised_box(clips: Array, radius: Array) -> tuple[Array, Array]:
+    """The ends of a box that holds every clip within `radius` of normalised [samples, clips], normalised in turn."""
+    radius, gain = (part[None] for part in _radius_and_gain(radius))
+    lower, upper, _ = _box(clips, radius)
+    lower, upper = jnp.where(lower < 0, lower * gain, lower / gain), jnp.where(upper > 0, upper * gain, upper / gain)
+    return jnp.maximum(lower, -1.001), jnp.minimum(upper, 1.001)

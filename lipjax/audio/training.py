@@ -10,8 +10,10 @@ from jaxtyping import Array
 
 from lipjax.audio.architectures import RATE, range_for, spectrogram_network, waveform_network
 from lipjax.audio.batches import AudioBatches, Batch
-from lipjax.audio.network import AudioNetwork
+from lipjax.audio.claims import heard_noise
+from lipjax.audio.network import AudioNetwork, Noise
 from lipjax.audio.options import AudioOptions
+from lipjax.data.clips import Heard
 from lipjax.training.recipe import Recipe, warm_cosine
 from lipjax.verifier.bounds.crown import least_values
 from lipjax.verifier.bounds.intervals import enclose
@@ -23,6 +25,7 @@ _LEARNING_RATE, _WEIGHT_DECAY = 0.015, 0.01
 # For each objective, the share of the bound in the margins, and the attack's steps.
 _BLENDS = {"plain": (0.0, 0), "pgd": (0.0, 4), "mtl-ibp": (0.3, 1), "ibp": (1.0, 0), "crown-ibp": (0.8, 0)}
 _RIVALS = 3
+_MOST_GROWTH, _MOST_NOISE = 4, 0.8
 
 
 def _leads(logits: Array, targets: Array) -> Array:
@@ -47,7 +50,7 @@ def _attacked(body: Graph, region: Region, targets: Array, steps: int) -> Array:
 
 def _interval_leads(body: Graph, region: Region, targets: Array) -> Array:
     """The most that each class can lead the target. The last layer's rows are subtracted first, which is tighter."""
-    hidden, (weight, bias) = enclose(body, region)[-2], body.weights[-1]
+    hidden, (weight, bias, *_) = enclose(body, region)[-2], body.weights[-1]
     differences = weight[:, :, None] - weight[targets].T[None]
     most = jnp.where(differences > 0, differences * hidden.upper, differences * hidden.lower).sum(axis=1)
     return most + bias.T - bias[:, targets]
@@ -67,7 +70,7 @@ def _loss(network: AudioNetwork, batch: Batch, options: AudioOptions) -> Array:
     share, steps = _BLENDS[batch.objective]
     body, clips, targets = network.body, network.normalised(batch.clips).T, jnp.asarray(batch.targets)
     centres = network.features(clips) if options.domain == "features" else clips
-    region = network.region(centres, jnp.full(len(targets), options.epsilon * batch.strength), options.domain)
+    region = network.region(centres, batch.noise, options.domain)
     leads = jnp.zeros((network.n_classes, len(targets)), jnp.float32)
     if share < 1:
         point = _attacked(body, region, targets, steps) if steps else network.features(clips)
@@ -79,19 +82,33 @@ def _loss(network: AudioNetwork, batch: Batch, options: AudioOptions) -> Array:
     return _cross_entropy(leads)
 
 
-def clip_length(options: AudioOptions) -> int:
+def _clip_length(options: AudioOptions) -> int:
     return round(options.seconds * RATE)
 
 
-def audio_recipe(clips: np.ndarray, targets: np.ndarray, n_classes: int, options: AudioOptions) -> Recipe:
+def untrained_network(n_classes: int, options: AudioOptions) -> AudioNetwork:
     sizes = (options.channels or _CHANNELS, n_classes, options.seed)
     if options.arch == "waveform":
-        network = waveform_network(clip_length(options), *sizes)
+        network = waveform_network(_clip_length(options), *sizes)
     else:
         range_db = None if options.domain == "features" else range_for(options.epsilon)
-        network = spectrogram_network(clip_length(options), range_db, *sizes)
+        network = spectrogram_network(_clip_length(options), range_db, *sizes)
     network.require_domain(options.domain)
-    batches = AudioBatches(clips, targets, options)
+    return network
+
+
+def training_noise(network: AudioNetwork, heard: Heard, options: AudioOptions) -> Noise:
+    """What `certify` has to prove on these clips. One that the noise drowns gets less, or it would teach nothing."""
+    if options.domain == "features":
+        return Noise(*np.full((len(heard.peak), 2), (options.epsilon, 1), np.float32).T)
+    radius, share = heard_noise(network, heard, options.epsilon * heard.peak)
+    return Noise(np.minimum(radius, min(_MOST_GROWTH * options.epsilon, _MOST_NOISE)), share)
+
+
+def audio_recipe(
+    network: AudioNetwork, clips: np.ndarray, targets: np.ndarray, noise: Noise, options: AudioOptions
+) -> Recipe:
+    batches = AudioBatches(clips, targets, noise, options)
     rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
     optimizer = optax.chain(optax.clip_by_global_norm(2.0), optax.adamw(rate, weight_decay=_WEIGHT_DECAY))
     return Recipe(network, partial(_loss, options=options), optimizer, batches, lambda trained: trained)

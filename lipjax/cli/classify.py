@@ -21,11 +21,13 @@ def _shared(
     out: options.ResultFile = None,
     text: options.Texts = None,
     bias: options.Bias = None,
-    text_column: options.TextColumn = "text",
+    text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     no_labels: options.NoLabels = False,
     no_header: options.NoHeader = False,
     format: options.Format = None,
+    encoding: options.Encoding = None,
+    force: options.Force = False,
     keep: options.Keep = None,
     words: options.Words = None,
     unknown: options.Unknown = False,
@@ -81,7 +83,7 @@ def certify(
     epsilon: options.Epsilon = None,
     domain: options.Domain = None,
     delta: options.Delta = None,
-    timeout: Annotated[float | None, in_panel("Speech", "Seconds of search for a clip.", default="20")] = None,
+    timeout: options.Timeout = None,
     find_epsilon: Annotated[
         bool, in_panel("Speech", "Also find each clip's largest certified epsilon.", "--find-epsilon")
     ] = False,
@@ -111,8 +113,9 @@ def certify(
         for requirement in requirements:
             requirement.require_fit(model, budget, epsilon)
 
-    if outcome := run_request(shared, "certify", chosen, check):
-        judged = [requirement.judge(outcome.model, outcome.tally, epsilon) for requirement in requirements]
+    has_labels = not shared["no_labels"]
+    if outcome := run_request(shared, "certify", chosen, check, needs_labels=has_labels and bool(requirements)):
+        judged = [requirement.judge(outcome.model, outcome.tally, epsilon, has_labels) for requirement in requirements]
         summary.show_outcome(outcome, shared["json"], judged)
         unmet = [one for one in judged if not one["met"]]
         for one in unmet:
@@ -133,12 +136,13 @@ def attack(
     ] = None,
     epsilon: options.Epsilon = None,
     delta: options.Delta = None,
+    timeout: options.Timeout = None,
     witnesses: Annotated[
         Path | None, in_panel("Speech", "The folder for the witnesses' WAV files.", default="OUT-witnesses")
     ] = None,
     **shared: Any,
 ) -> None:
     """Look for nearby inputs that are classified otherwise, with Charmer or PGD. Finding none proves nothing."""
-    chosen = given(locals(), "max_k", "positions", "characters", "epsilon", "delta", "witnesses")
+    chosen = given(locals(), "max_k", "positions", "characters", "epsilon", "delta", "timeout", "witnesses")
     if outcome := run_request(shared, "attack", chosen):
         summary.show_outcome(outcome, shared["json"])

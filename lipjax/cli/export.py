@@ -8,6 +8,7 @@ import typer
 import lipjax
 from lipjax.cli import options
 from lipjax.cli.inputs import open_data, open_model
+from lipjax.cli.progress import showing_progress
 from lipjax.cli.terminal import note
 
 
@@ -31,5 +32,6 @@ def export(
     options.start_jax()
     loaded = open_model(arguments)
     clips = (clip for rows in open_data(arguments, True, loaded).batches() for clip in rows.items)
-    listing = lipjax.export(loaded, clips, out, **options.given(arguments, "epsilon", "domain", "delta", "timeout"))
+    with showing_progress(None):
+        listing = lipjax.export(loaded, clips, out, **options.given(arguments, "epsilon", "domain", "delta", "timeout"))
     note(f"Wrote {listing}")

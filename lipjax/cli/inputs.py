@@ -40,12 +40,13 @@ def open_data(arguments: Arguments, is_speech: bool, model: Any = None, split: s
 
     label = arguments.get("label_column")
     columns = Columns(
-        arguments.get("text_column", "text"),
+        arguments.get("text_column"),
         None if arguments.get("no_labels") else label or "label",
         label_required=label is not None,
         keep=tuple(arguments.get("keep") or ()),
         has_header=not arguments.get("no_header"),
         format=arguments.get("format"),
+        encoding=arguments.get("encoding"),
     )
     return open_named(
         arguments["data"], is_speech, columns, _selection(arguments, model), note, "test" if model else split

@@ -9,13 +9,14 @@ import lipjax
 from lipjax.cli import options, summary
 from lipjax.cli.inputs import open_data
 from lipjax.cli.terminal import note
+from lipjax.training.options import CHECKPOINT_SECONDS
 
 
 def _tuning(text: str) -> Any:
     return options.in_panel("Tuning (the recipe chooses what you leave out)", text)
 
 
-_DATA_ARGUMENTS = {"data", "text_column", "label_column", "no_header", "format", "words", "unknown"}
+_DATA_ARGUMENTS = {"data", "text_column", "label_column", "no_header", "format", "encoding", "words", "unknown"}
 _RUN_ARGUMENTS = {"out", "class_names", "checkpoint_seconds", "profile"}
 
 
@@ -37,15 +38,16 @@ def train(
     validation: Annotated[
         str, typer.Option(metavar="SHARE|TABLE", help="The share of rows held out, up to 2,000, or your own table.")
     ] = "0.05",
-    checkpoint_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 20,
+    checkpoint_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = CHECKPOINT_SECONDS,
     deletion: Annotated[
         float | None, typer.Option(help="Train for rs-del: delete characters with this chance.")
     ] = None,
     tokenizer: Annotated[Path | None, typer.Option(help="A Hugging Face tokenizer.json, for a model of words.")] = None,
-    text_column: options.TextColumn = "text",
+    text_column: options.TextColumn = None,
     label_column: Annotated[str, options.in_panel("Tables", "The column of labels.")] = "label",
     no_header: options.NoHeader = False,
     format: options.Format = None,
+    encoding: options.Encoding = None,
     epsilon: Annotated[float | None, options.in_panel("Speech", "The noise to train against.", default="0.005")] = None,
     domain: options.Domain = None,
     objective: Annotated[

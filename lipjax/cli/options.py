@@ -22,7 +22,7 @@ Model = Annotated[
         metavar="MODEL", help="A model folder, the bundled news or news-lipslev, or a speech model as .onnx."
     ),
 ]
-DATA_HELP = "Tables (.csv, .tsv, .jsonl, .parquet, .xlsx, .txt), - for standard input, a folder of clips, or tfds:NAME."
+DATA_HELP = "Tables (.csv, .tsv, .json(l), .parquet, .xlsx, .txt), - for standard input, a folder, or tfds:NAME."
 Data = Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help=DATA_HELP)]
 Texts = Annotated[list[str] | None, typer.Option("--text", help="A text in place of DATA. Repeat it for more.")]
 ResultFile = Annotated[Path | None, typer.Option("--out", help="The result file: .csv, .tsv, .jsonl or .parquet.")]
@@ -34,11 +34,15 @@ ClassNames = Annotated[
     ),
 ]
 
-TextColumn = Annotated[str, in_panel("Tables", "The column of texts.")]
+TextColumn = Annotated[
+    list[str] | None, in_panel("Tables", "The column of texts. Repeat it to join several.", default="text")
+]
+Encoding = Annotated[str | None, in_panel("Tables", "Such as cp1252 or utf-16.", default="utf-8", metavar="NAME")]
+Force = Annotated[bool, typer.Option("--force", help="Let --out replace a file that is no earlier result.")]
 LabelColumn = Annotated[str | None, in_panel("Tables", "The column of labels.", default="label, if there is one")]
 NoLabels = Annotated[bool, in_panel("Tables", "Ignore the labels.", "--no-labels")]
 NoHeader = Annotated[bool, in_panel("Tables", "The columns have no names. Call them 1, 2 and so on.", "--no-header")]
-Format = Annotated[str | None, in_panel("Tables", "csv, jsonl, parquet, xlsx or lines.", default="by the suffix")]
+Format = Annotated[str | None, in_panel("Tables", "csv, json, jsonl, parquet, xlsx or lines.", default="by the suffix")]
 Keep = Annotated[
     list[str] | None, in_panel("Tables", "A column, such as an id, to copy to the result, or * for all. Repeatable.")
 ]
@@ -48,9 +52,10 @@ Bias = Annotated[
     typer.Option(metavar="CLASS=X", help="Add X to a class's lead, in units of the margin. Repeatable."),
 ]
 
-Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the clip's peak.")]
+Epsilon = Annotated[float | None, in_panel("Speech", "The largest noise, as a share of the file's peak.")]
 Domain = Annotated[str | None, in_panel("Speech", "Put the box on the waveform or the features.", default="waveform")]
 Delta = Annotated[float | None, in_panel("Speech", "Claim that no output moves by more, not that the class stays.")]
+Timeout = Annotated[float | None, in_panel("Speech", "Seconds for all the work on a clip.", default="20")]
 Words = Annotated[str | None, in_panel("Speech", "Keep only these sub-folders, as in yes,no.")]
 Unknown = Annotated[bool, in_panel("Speech", "Call other words unknown, and background noise silence.", "--unknown")]
 Split = Annotated[str | None, in_panel("Speech", "Of Speech Commands: train, validation, test or all.", default="test")]

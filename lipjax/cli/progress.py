@@ -1,37 +1,49 @@
 """How far a run is: a bar in a terminal, and a line now and then in a log."""
 
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from lipjax.cli.terminal import console, note
 
-_LOG_SECONDS = 15
+_LOG_SECONDS = 10
 
 
 @contextmanager
-def showing_progress(total: float | None) -> Iterator[Callable[[int, float], None]]:
+def showing_progress(total: float | None, unit: str = "rows") -> Iterator[Callable[[int, float], None]]:
     """Yield a function that takes a batch's rows and its part of the total."""
-    stderr, start = console(stderr=True), time.monotonic()
-    rows, done, logged = 0, 0.0, start
-    columns = (BarColumn(), TextColumn("{task.description}"))
+    stderr, start, ended = console(stderr=True), time.monotonic(), threading.Event()
+    rows, done = 0, 0.0
+
+    def line() -> str:
+        seconds = time.monotonic() - start + 1e-3
+        if not rows:
+            return f"working for {seconds:.0f} s"
+        left = f", {timedelta(seconds=round(seconds * max(total / done - 1, 0)))} left" if total and done else ""
+        return f"{rows:,} {unit}, {rows / seconds:,.{0 if rows > 10 * seconds else 2}f} a second{left}"
+
+    def log() -> None:
+        while not stderr.is_terminal and not ended.wait(_LOG_SECONDS):
+            note(line())
+
+    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
     with Progress(
-        *columns, console=stderr, transient=True, disable=not stderr.is_terminal, redirect_stdout=False
+        *columns, console=stderr, transient=True, disable=not stderr.is_terminal, redirect_stdout=sys.stdout.isatty()
     ) as bar:
         task = bar.add_task("starting", total=total)
 
         def advance(n_rows: int, weight: float) -> None:
-            nonlocal rows, done, logged
-            rows, done, now = rows + n_rows, done + weight, time.monotonic()
-            line = f"{rows:,} rows, {rows / (now - start):,.0f} a second"
-            if total and done:
-                line += f", {timedelta(seconds=round((now - start) * max(total / done - 1, 0)))} left"
-            bar.update(task, completed=done, description=line)
-            if not stderr.is_terminal and now - logged > _LOG_SECONDS:
-                note(line)
-                logged = now
+            nonlocal rows, done
+            rows, done = rows + n_rows, done + weight
+            bar.update(task, completed=done, description=line())
 
-        yield advance
+        threading.Thread(target=log, daemon=True).start()
+        try:
+            yield advance
+        finally:
+            ended.set()

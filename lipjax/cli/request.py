@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lipjax.cli import options, summary
 from lipjax.cli.inputs import Arguments, open_data, open_model, with_bias
 from lipjax.cli.progress import showing_progress
-from lipjax.cli.terminal import note
+from lipjax.cli.terminal import note, noting_interrupts
 from lipjax.errors import LipjaxError
 
 if TYPE_CHECKING:
@@ -35,15 +35,20 @@ def _require_usable(arguments: Arguments, is_shared: bool) -> None:
     if (is_shared or arguments["resume"]) and not (out and arguments["data"]):
         raise LipjaxError("--resume and several processes need DATA and --out")
     if out:
-        require_result_path(Path(out))
+        require_result_path(Path(out), force=True)
+    if texts and (stray := options.given(arguments, "text_column", "label_column", "keep")):
+        raise LipjaxError(f"--text has no columns, so --{min(stray).replace('_', '-')} matches nothing")
 
 
-def _remark_on(tally: "Tally", model: Any, out: Path | None) -> None:
+def _remark_on(tally: "Tally", model: Any, out: Path | None, first_unknown: str | None) -> None:
     if tally.unknown_labels:
         note(
             f"{tally.rows - tally.scored:,} of {tally.rows:,} rows are not scored, because the model does not know "
             f"their labels: {', '.join(f'{label!r:.40}' for label in list(tally.unknown_labels)[:5])}"
+            + (f". The first is at {first_unknown}" if first_unknown else "")
         )
+    for reason, count in tally.reasons.most_common():
+        note(f"Not certified, {count:,} of {tally.rows:,}: {reason}")
     if tally.cut:
         note(f"{tally.cut:,} clips are cut to the {model.length / model.sample_rate:g} s that the model hears")
     if out:
@@ -51,7 +56,11 @@ def _remark_on(tally: "Tally", model: Any, out: Path | None) -> None:
 
 
 def run_request(
-    arguments: Arguments, task: str, chosen: dict[str, Any], check: Callable[[Any, int], None] = lambda *_: None
+    arguments: Arguments,
+    task: str,
+    chosen: dict[str, Any],
+    check: Callable[[Any, int], None] = lambda *_: None,
+    needs_labels: bool = False,
 ) -> Outcome | None:
     """Write or show the results, and count them. `check` sees the model and the budget before any row is read.
 
@@ -68,6 +77,7 @@ def run_request(
     from lipjax.api.jobs import make_job
     from lipjax.api.runs import run_job, this_share
     from lipjax.api.streams import Pipeline, visible, without_input
+    from lipjax.data.results import require_result_path
     from lipjax.data.rows import Rows, text_column
     from lipjax.data.sources import Batched
     from lipjax.runtime.schedule import current_schedule
@@ -87,6 +97,9 @@ def run_request(
     if arguments["profile"]:  # Several batches must fit in the trace, or it would not show the stages overlap.
         job = job._replace(step=job.step or rows_to_trace // 4)
     source = Batched(lambda: [Rows(text_column(texts))]) if texts else open_data(arguments, is_speech(model), model)
+    if out:
+        require_result_path(out, arguments["force"], *source.paths)
+    pipeline = Pipeline(model, job, source.class_names, needs_labels)
     about: dict[str, Any] = {}
     shown: list[dict[str, Any]] = []
     # A few rows that go to no file are shown instead.
@@ -104,10 +117,11 @@ def run_request(
                 about.update({name: table[name][0].as_py() for name in _CONSTANT_COLUMNS if name in own})
             shown.extend(visible(table).to_pylist() if is_shown else [])
 
-        tally = run_job(Pipeline(model, job, source.class_names), source, out, arguments["resume"], report)
+        with noting_interrupts():
+            tally = run_job(pipeline, source, out, arguments["resume"], report)
     if tally is None:
         return None
     if shown and not arguments["json"]:
         summary.show_rows(shown, model)
-    _remark_on(tally, model, out)
+    _remark_on(tally, model, out, pipeline.first_unknown)
     return Outcome(model, tally, about | ({"results": shown} if shown else {}))

@@ -41,11 +41,19 @@ class Requirement(NamedTuple):
         if self.label is not None and model.class_table.index_of(self.label) is None:
             raise LipjaxError(f"--require {self.typed}: the model has only the classes {model.class_table.listing()}")
 
-    def judge(self, model: Any, tally: "Tally", epsilon: float | None) -> dict[str, Any]:
+    def judge(self, model: Any, tally: "Tally", epsilon: float | None, has_labels: bool) -> dict[str, Any]:
         """Verified accuracy, or without labels the certified share. No rows meet nothing."""
-        k = int(self.budget if epsilon is None else self.budget == epsilon)
+        k = int(self.budget if epsilon is None else self.budget > 0)
         part = tally if self.label is None else tally.of_class(model.class_table.index_of(self.label))
-        has_labels = bool(tally.scored or tally.unknown_labels)
-        found = float((part.verified_accuracy() if has_labels else part.certified_share())[k])
-        rows = part.scored if has_labels else part.rows
-        return {"require": self.typed, "rows": rows, "found": found, "met": rows > 0 and found >= self.share}
+        if not has_labels:
+            rows, found = part.rows, part.certified_share()[k]
+        else:
+            # A row whose label the model does not know could belong to any class, and is not shown to be right.
+            rows = part.scored + tally.rows - tally.scored
+            found = round(part.verified_accuracy()[k] * part.scored) / max(rows, 1)
+        return {
+            "require": self.typed,
+            "rows": rows,
+            "found": float(found),
+            "met": bool(rows > 0 and found >= self.share),
+        }

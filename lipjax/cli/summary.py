@@ -87,10 +87,10 @@ def _speech_claim(about: Mapping[str, Any], model: Any) -> str:
         moves = f"moves by up to {about['epsilon']:g}"
         return f"Certified means that {claim} when each log-mel feature, scaled to [0, 1], {moves}."
     steps = ["peak normalisation"] * model.network.normalises + ["the mel front end"] * bool(model.network.front)
-    across = f" The proof reaches across {' and '.join(steps)}." if steps else ""
+    across = " and ".join(steps or ["the network"])
     return (
-        f"Certified means that {claim} when each sample at {model.sample_rate:,} Hz moves by up to "
-        f"{about['epsilon']:g} of the clip's peak.{across}"
+        f"Certified means that {claim} when each sample of each channel of the file moves by up to "
+        f"{about['epsilon']:g} of its peak. The proof reaches through mixing and resampling, and across {across}."
     )
 
 
@@ -121,6 +121,7 @@ def _as_json(outcome: "Outcome", judged: Sequence[Mapping[str, Any]]) -> str:
         {"label": label, "rows": part.rows} | named(outcome._replace(tally=part)) for label, part in parts if part.rows
     ]
     counts = {"rows": tally.rows, "scored": tally.scored}
+    counts |= {"differs_from_own_prediction": tally.overruled} if about.get("method") == "rs-del" else {}
     return json.dumps(
         counts | about | named(outcome) | {"by_class": by_class} | ({"requirements": judged} if judged else {})
     )
@@ -132,9 +133,20 @@ def show_outcome(outcome: "Outcome", as_json: bool, judged: Sequence[Mapping[str
         print(_as_json(outcome, judged))
         return
     if tally.scored or (tally.rows and method and "results" not in about):
-        title = f"{tally.rows:,} rows" + (f", method {method}" if method else "")
+        title = f"{tally.rows:,} rows" + f", of which only {tally.scored:,} are scored" * (
+            0 < tally.scored < tally.rows
+        )
+        title += f", method {method}" if method else ""
         title += f". These are {_caveat(about['confidence'])}." if method == "rs-del" else ""
         _show_by_budget(title, _shares(outcome), about.get("epsilon"))
+    if method == "rs-del":
+        console().print(
+            f"\nThe smoothed answer differs from the classifier's own on {tally.overruled:,} of {tally.rows:,} rows "
+            f"({_percent(tally.overruled / tally.rows)})."
+            + " There the radius says nothing of the classifier itself; train it with --deletion."
+            * bool(tally.overruled),
+            soft_wrap=True,
+        )
     if tally.scored and method not in ("charmer", "rs-del"):
         _show_by_class(model.class_names, tally.figures(), about.get("epsilon"))
     if tally.scored and method not in (None, "charmer", "rs-del") and getattr(model, "folds", False):

@@ -1,6 +1,8 @@
 """Print users' text as text: no markup, and no control character that a terminal would obey."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from rich.console import Console
 
@@ -17,3 +19,13 @@ def note(message: str) -> None:
 
 def complain(message: str) -> None:
     note(f"lipjax: error: {message}")
+
+
+@contextmanager
+def noting_interrupts() -> Iterator[None]:
+    """Say what an interrupted run has kept, which Typer would swallow."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        note(f"lipjax: interrupted. {interrupt}".strip())
+        raise

@@ -1,5 +1,6 @@
 """The `verify` command."""
 
+import re
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,17 +10,22 @@ import typer
 
 import lipjax
 from lipjax.cli import options
-from lipjax.cli.terminal import note
-from lipjax.data.atomic import replacing, require_distinct
+from lipjax.cli.progress import showing_progress
+from lipjax.cli.terminal import note, noting_interrupts
+from lipjax.data.atomic import replacing, require_replaceable, start_of
 from lipjax.errors import LipjaxError
 from lipjax.reporting.marking import plain
 
 
-def _one(network: Path, unsafe: Path, out: Path | None, timeout: float | None, choices: dict[str, Any]) -> None:
+def _is_verdict(path: Path) -> bool:
+    return bool(re.fullmatch(r"(unsat|unknown|timeout)\s*|sat\s+\(\(X_0 .*", start_of(path), re.DOTALL))
+
+
+def _one(network: Path, unsafe: Path, out: Path | None, force: bool, choices: dict[str, Any]) -> None:
     if out:
-        require_distinct(out, network, unsafe)
-    with replacing(out) if out else nullcontext() as file:
-        result = lipjax.verify(network, unsafe, *([] if timeout is None else [timeout]), **choices)
+        require_replaceable(out, _is_verdict, force, network, unsafe)
+    with replacing(out) if out else nullcontext() as file, showing_progress(None):
+        result = lipjax.verify(network, unsafe, **choices)
         if result.verdict == "error":
             raise LipjaxError(result.detail)
         if file:
@@ -29,35 +35,23 @@ def _one(network: Path, unsafe: Path, out: Path | None, timeout: float | None, c
         note(result.detail)
 
 
-def _many(listing: Path, out: Path | None, timeout: float | None, choices: dict[str, Any]) -> None:
-    import pyarrow as pa
+def _many(listing: Path, out: Path | None, force: bool, resume: bool, choices: dict[str, Any]) -> None:
+    from lipjax.api.instance_runs import run_instances
 
-    from lipjax.data.results import require_result_path, writing_results
+    counts = Counter[str]()
+    with showing_progress(None, "instances") as advance, noting_interrupts():
 
-    if out:
-        require_result_path(out, listing)
-    names = ("network", "property", "verifier", "verdict", "seconds", "detail", "witness")
-    schema = pa.schema([(name, pa.float64() if name == "seconds" else pa.string()) for name in names])
-    outcomes, counts = lipjax.verify_instances(listing, timeout, **choices), Counter[str]()
-    with writing_results(out) if out else nullcontext(lambda _: None) as append:
-        for (network, unsafe, _), result in outcomes:
-            row = (
-                network,
-                unsafe,
-                choices["verifier"],
-                result.verdict,
-                round(result.seconds, 3),
-                result.detail or None,
+        def show(row: dict[str, Any]) -> None:
+            counts[row["verdict"]] += 1
+            line = (
+                f"{row['verdict']:8}{row['seconds']:7.2f} s  {row['network']}  {row['property']}  {row['detail'] or ''}"
             )
-            append(pa.table([[cell] for cell in (*row, result.witness_text())], schema=schema))
-            counts[result.verdict] += 1
-            print(
-                plain(f"{result.verdict:8}{result.seconds:7.2f} s  {network}  {unsafe}  {result.detail}".rstrip()),
-                flush=True,
-            )
-    print(
-        f"{counts.total():,} instances: " + ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
-    )
+            print(plain(line.rstrip()), flush=True)
+            advance(1, 1)
+
+        run_instances(listing, out, force, resume, show, choices)
+    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
+    print(f"{counts.total():,} instances: {verdicts}")
 
 
 def verify(
@@ -73,15 +67,22 @@ def verify(
     verifier: Annotated[str, typer.Option(help="lipjax, or your own abcrown, marabou or neuralsat.")] = "lipjax",
     attack: Annotated[bool, typer.Option(help="Look for witnesses by gradient descent too.")] = True,
     branch_on: Annotated[str, typer.Option(help="inputs, neurons, or auto for inputs where they are few.")] = "auto",
+    encoding: options.Encoding = None,
+    force: options.Force = False,
+    resume: options.Resume = False,
     profile: options.Profile = None,
 ) -> None:
     """Decide a VNN-LIB property of an ONNX network: sat (with a witness), unsat, unknown or timeout."""
-    choices = {"verifier": verifier, "attack": attack, "branch_on": branch_on}
+    choices: dict[str, Any] = {"verifier": verifier, "attack": attack, "branch_on": branch_on} | (
+        {} if timeout is None else {"timeout": timeout}
+    )
+    if resume and not (instances and out):
+        raise LipjaxError("--resume needs --instances and --out")
     if (network, unsafe, instances).count(None) != (2 if instances else 1):
         raise LipjaxError("give either NET.onnx and PROPERTY.vnnlib, or --instances")
     options.start_jax()
     with options.profiled(profile):
         if instances:
-            _many(instances, out, timeout, choices)
+            _many(instances, out, force, resume, choices | {"encoding": encoding})
         elif network and unsafe:
-            _one(network, unsafe, out, timeout, choices)
+            _one(network, unsafe, out, force, choices)

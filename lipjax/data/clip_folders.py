@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from lipjax.data.clips import AUDIO_SUFFIXES, Clip, describe
+from lipjax.data.folders import files_in, files_of_kind, require_classes, shown
 from lipjax.data.labels import Label, typed_together
 from lipjax.errors import LipjaxError
 
@@ -16,8 +17,6 @@ SPLITS = ("train", "validation", "test")
 _LISTS = {"validation": "validation_list.txt", "test": "testing_list.txt"}
 _NOISE = "_background_noise_"
 _SPOKEN = re.compile(r"(.+)_nohash_[0-9]+")
-_SPLIT_FOLDERS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
-_PAPERWORK = ("", ".txt", ".md", ".csv", ".tsv", ".json", ".db", ".ini")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,9 @@ class Listing(NamedTuple):
 
 
 def is_audio(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in AUDIO_SUFFIXES
+    """A folder is, unless it holds text files and no clip."""
+    suffixes = {name.suffix.lower() for name in (files_in(path) if path.is_dir() else [path])}
+    return not suffixes.isdisjoint(AUDIO_SUFFIXES) or (path.is_dir() and ".txt" not in suffixes)
 
 
 def has_split_lists(folder: Path) -> bool:
@@ -53,25 +54,6 @@ def has_split_lists(folder: Path) -> bool:
 def is_archive(folder: Path, needs_lists: bool) -> bool:
     """Whether a folder has the archive's split lists or, if they are not needed, its layout and its file names."""
     return has_split_lists(folder) or (not needs_lists and any(folder.glob("*/*_nohash_*")))
-
-
-def _audio_files(folder: Path, note: Callable[[str], None]) -> list[PurePosixPath]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(parent).resolve()
-        folders[:] = (
-            [] if real in visited else sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        )
-        visited.add(real)
-        inside = PurePosixPath(Path(parent).relative_to(folder).as_posix())
-        found += [inside / name for name in files if not name.startswith(".")]
-    if others := [name for name in found if name.suffix.lower() not in (*AUDIO_SUFFIXES, *_PAPERWORK)]:
-        listing = ", ".join(map(str, sorted(others)[:5]))
-        note(f"{folder}: left out {len(others):,} files that are not WAV, FLAC, Ogg, MP3 or AIFF: {listing}")
-    return sorted(name for name in found if name.suffix.lower() in AUDIO_SUFFIXES)
 
 
 def _by_share(share: float) -> str:
@@ -99,25 +81,18 @@ def _splitter(folder: Path, names: Sequence[PurePosixPath]) -> Callable[[PurePos
     return by_speaker
 
 
-def _shown(name: object) -> str:
-    return os.fsencode(str(name)).decode(errors="backslashreplace")
-
-
 def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] = lambda _: None) -> Listing:
     """In the order of their paths. A single file is a listing of one clip."""
     if folder.is_file():
-        return Listing([Clip(folder, _shown(folder))], None, None)
+        return Listing([Clip(folder, shown(folder))], None, None)
     if not folder.is_dir():
         raise LipjaxError(f"{folder}: no such folder; check the path")
-    everything = _audio_files(folder, note)
+    everything = files_of_kind(folder, AUDIO_SUFFIXES, "WAV, FLAC, Ogg, MP3 or AIFF", note)
     names = [name for name in everything if name.parts[0] != _NOISE]
     if not names:
         raise LipjaxError(f"{folder}: holds no WAV, FLAC or Ogg file")
     classes = {name.parts[0] for name in names if len(name.parts) > 1}
-    if {name.lower() for name in classes} <= _SPLIT_FOLDERS and classes and not selection.words:
-        raise LipjaxError(
-            f"{folder}: its sub-folders are splits, not classes; name one, such as {folder / max(classes)}"
-        )
+    require_classes(folder, set() if selection.words else classes)
     if missing := set(selection.words) - classes:
         raise LipjaxError(f"{folder}: has no clips in a sub-folder {min(missing)!r}")
     loose = [name for name in names if len(name.parts) == 1]
@@ -131,12 +106,12 @@ def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] =
     for name in names:
         is_kept = not selection.words or name.parts[0] in selection.words
         if is_kept or selection.unknown:
-            label = _shown(name.parts[0]) if is_kept else "unknown"
-            rows.append((Clip(folder / name, _shown(name)), label, splitter(name) if splitter else "all"))
+            label = shown(name.parts[0]) if is_kept else "unknown"
+            rows.append((Clip(folder / name, shown(name)), label, splitter(name) if splitter else "all"))
     for name in everything if selection.unknown else []:
         seconds = int(describe(folder / name)[1]) if name.parts[0] == _NOISE else 0
         for second in range(seconds):
-            clip = Clip(folder / name, f"{_shown(name)}#t={second},{second + 1}", second=second)
+            clip = Clip(folder / name, f"{shown(name)}#t={second},{second + 1}", second=second)
             rows.append((clip, "silence", _by_share(second / seconds)))
     rows = [row for row in rows if selection.split in ("all", row[2])]
     if not rows:

@@ -34,19 +34,29 @@ class Record(NamedTuple):
     kept: dict[str, Any]
 
 
+def joined_text(cells: Sequence[Any]) -> Any:
+    """The text of several columns, with a space between those that hold any. What is no string is passed on."""
+    present = [cell for cell in cells if cell is not None]
+    if others := [cell for cell in present if not isinstance(cell, str)]:
+        return others[0]
+    return " ".join(filter(None, present)) if present else None
+
+
 class Located(NamedTuple):
-    text: int
+    texts: tuple[int, ...]
     label: tuple[int, ...]
     kept: dict[str, int]
 
     def record(self, place: str, cells: Sequence[Any]) -> Record:
         kept = {name: cells[index] for name, index in self.kept.items()}
-        return Record(place, cells[self.text], tuple(cells[index] for index in self.label), kept)
+        text = joined_text([cells[index] for index in self.texts]) if self.texts[1:] else cells[self.texts[0]]
+        return Record(place, text, tuple(cells[index] for index in self.label), kept)
 
 
 @dataclass(frozen=True)
 class Columns:
-    text: str = "text"
+    text: str | Sequence[str] | None = None
+    """The column that the user has named, or several that are joined."""
     label: str | None = "label"
     """None ignores any labels."""
     label_required: bool = False
@@ -55,18 +65,23 @@ class Columns:
     """Without one, the columns are named 1, 2, 3 and so on."""
     format: str | None = None
     """It overrides the file's suffix."""
+    encoding: str | None = None
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text,) if isinstance(self.text, str) else tuple(self.text or ["text"])
 
     def locate(self, header: Sequence[str]) -> Located:
         no_header = ", or give its number and --no-header" if self.has_header else ", by its number"
-        text = _find(header, self.text, f"--text-column{no_header}", required=True)
+        texts = tuple(_find(header, name, f"--text-column{no_header}", required=True) or 0 for name in self.texts)
         label = None if self.label is None else _find(header, self.label, "--label-column", self.label_required)
-        if text == label:
-            raise LipjaxError(f"the column {self.text!r} cannot be both the text and the label")
-        others = [name for index, name in enumerate(header) if index not in (text, label) and name.strip()]
+        if label in texts:
+            raise LipjaxError(f"the column {self.label!r} cannot be both the text and the label")
+        others = [name for index, name in enumerate(header) if index not in (*texts, label) and name.strip()]
         wanted = others if EVERY_COLUMN in self.keep else self.keep
         kept = {name: _find(header, name, "--keep", required=True) or 0 for name in wanted}
-        return Located(text or 0, () if label is None else (label,), kept)
+        return Located(texts, () if label is None else (label,), kept)
 
     def numbered(self, count: int) -> list[str]:
         """The header of a table that has none. A single column is the text."""
-        return [self.text] if count == 1 else [str(number + 1) for number in range(count)]
+        return ["text"] if count == 1 and self.texts != ("1",) else [str(number + 1) for number in range(count)]

@@ -1,56 +1,107 @@
-"""Read CSV and TSV. The header is found by the text column's name, so no row is ever guessed at."""
+"""Read CSV and TSV, and tell them from plain lines of text."""
 
 import csv
+import heapq
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import Any, TextIO
 
-from lipjax.data.columns import Columns, Record, same_name
+from lipjax.data.columns import Columns, Record
+from lipjax.data.headers import (
+    MOST_TITLE_LINES,
+    find_header,
+    is_number,
+    is_spaced,
+    names_label,
+    refuse_without_header,
+    width,
+)
 from lipjax.errors import LipjaxError
 
 _SEPARATORS = ",;\t|"
-MOST_TITLE_LINES = 30
 # Decoded text never holds a lone surrogate, so with this separator a line is one cell.
 _NO_SEPARATOR = "\udfff"
+_MOST_JOINS_SHOWN = 3
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+def first_lines(file: TextIO) -> list[str]:
+    """Enough for the longest title, the header and a row."""
+    return list(islice(file, MOST_TITLE_LINES + 2))
+
+
+def _rows(lines: list[str], separator: str) -> tuple[list[int], list[list[str]]]:
+    """The index of each row's first line, and its cells. A space after a separator stays, as a sign of prose."""
+    csv.field_size_limit(2**27)
+    reader, starts, rows = csv.reader(lines, delimiter=separator), [0], []
+    for cells in reader:
+        rows.append([re.sub(r'^( +)"(.*)"$', r"\1\2", cell) for cell in cells])
+        starts.append(reader.line_num)
+    return starts[:-1], rows
+
+
+def _header(lines: list[str], columns: Columns) -> tuple[int, str, list[str]] | None:
+    """The header's line index, its separator and its cells."""
+    found = []
+    for separator in (_NO_SEPARATOR, *_SEPARATORS):
+        starts, rows = _rows(lines, separator)
+        if (index := find_header(rows, columns)) is not None:
+            found.append((starts[index], separator, rows[index]))
+    return min(found, key=lambda header: header[0], default=None)
 
 
 def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
-    """The header's line index and its separator."""
-    for index, line in enumerate(lines):
-        for separator in (_NO_SEPARATOR, *_SEPARATORS):
-            header = _cells(line, separator)
-            if not any(same_name(name, columns.text) for name in header):
-                continue
-            above = (sum(map(bool, _cells(title, separator))) for title in lines[:index])
-            if 1 < len(header) <= max(above, default=0) and not columns.locate(header).label:
-                raise LipjaxError(f"line {index + 1} looks like the header, but rows lie above it; remove them")
-            return index, separator
-    first = next((line for line in lines if line.strip()), None)
-    if first is None:
-        raise LipjaxError(f"the file is empty; it needs a header with the column {columns.text!r}")
-    columns.locate(_cells(first, max(_SEPARATORS, key=first.count)))
-    raise AssertionError("locate refuses a header without the text column")
+    if not (header := _header(lines, columns)):
+        starts, rows = _rows(lines, max(_SEPARATORS, key=lambda one: sum(one in line for line in lines)))
+        refuse_without_header([(f"line {start + 1}", row) for start, row in zip(starts, rows, strict=True)], columns)
+    return header[:2]
 
 
-def is_header(line: str, columns: Columns) -> bool:
-    """Whether a line names the text column among others."""
-    rows = (_cells(line[:10_000], separator) for separator in _SEPARATORS)
-    return any(len(cells) > 1 and any(same_name(name, columns.text) for name in cells) for cells in rows)
+def _is_grid(lines: list[str], separator: str) -> bool:
+    """Whether most lines, after any title, have the same number of cells, and are no sentences with commas."""
+    unsplit = [re.sub(r"(?<=\d),(?=\d{3}\b)", "", line).lstrip("\t") for line in lines if line.strip()]
+    rows = _rows(unsplit, separator)[1]
+    table = list(dropwhile(lambda row: len(row) < 2, rows))
+    if not table or len(table) < len(rows) / 3:
+        return False
+    count, n_alike = Counter(map(len, table)).most_common(1)[0]
+    alike = [row for row in table if len(row) == count]
+    if count < 2 or n_alike < max(0.6 * len(table), 2):
+        return False
+    if separator == "\t" or sum(map(is_spaced, alike)) < len(alike) / 2:
+        return True
+    has_names = all(len(cell.split()) == 1 for cell in table[0]) and n_alike == len(table)
+    return has_names or any(all(map(is_number, column)) for column in zip(*alike[1:], strict=True))
+
+
+def holds_table(lines: list[str], columns: Columns) -> bool:
+    """Whether a file without a telling suffix is a table, and not one text a line. An unclear one is refused."""
+    if columns.text or not columns.has_header:
+        return True
+    if header := _header(lines, columns):
+        index, _, names = header
+        are_plain_names = len(names) > 1 and not is_spaced(names) and all(len(name.split()) < 3 for name in names)
+        if are_plain_names or names_label(names, columns):
+            return True
+        raise LipjaxError(f"line {index + 1} may be a header or a text; give --format csv or --format lines")
+    if any(_is_grid(lines, separator) for separator in _SEPARATORS):
+        try:
+            _find_header(lines, columns)
+        except LipjaxError as error:
+            raise LipjaxError(f"looks like a table, but {error}. For one text a line, give --format lines") from error
+    return False
 
 
 def _find_first_row(lines: list[str]) -> tuple[int, str]:
     """In a file without a header, the first row and the one separator that cuts the first rows alike."""
     first = next((index for index, line in enumerate(lines) if line.strip()), None)
     if first is None:
-        raise LipjaxError("the file is empty")
+        raise LipjaxError("is empty")
     fitting = []
     for separator in _SEPARATORS:
-        rows = [cells for cells in csv.reader(lines, delimiter=separator) if cells]
+        rows = [cells for cells in _rows(lines, separator)[1] if width(cells)]
         # The last row may be cut off in the middle of a quoted text.
         counts = {len(cells) for cells in (rows[:-1] if len(lines) > MOST_TITLE_LINES and rows[1:] else rows)}
         fitting += [separator] if len(counts) == 1 and min(counts) > 1 else []
@@ -77,33 +128,45 @@ def _parses(lines: Iterator[str], dialect: dict[str, Any]) -> bool:
 def read_delimited(
     open_text: Callable[[], AbstractContextManager[TextIO]], columns: Columns, note: Callable[[str], None]
 ) -> Iterator[Record]:
-    csv.field_size_limit(2**27)
     with open_text() as file:
-        start = list(islice(file, MOST_TITLE_LINES + 1))
+        start = first_lines(file)
     skipped, separator = _find_header(start, columns) if columns.has_header else _find_first_row(start)
     if any(line.strip(_SEPARATORS + " \r\n") for line in start[:skipped]):
         note(f"the header is line {skipped + 1}; what lies above it is taken for a title")
     # Only a header that has a space after its separator shows that such spaces are layout.
     names = next(csv.reader([start[skipped]], delimiter=separator), [])
-    is_spaced = columns.has_header and len(names) > 1 and all(name.startswith(" ") for name in names[1:] if name)
-    dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": is_spaced}
+    has_layout = columns.has_header and is_spaced(names)
+    dialect: dict[str, Any] = {"delimiter": separator, "strict": True, "skipinitialspace": has_layout}
     if separator == "\t":
         # Spreadsheets quote TSV cells. Most other programs leave quotation marks as part of the text.
         with open_text() as file:
             if not _parses(islice(file, skipped, None), dialect):
                 dialect["quoting"] = csv.QUOTE_NONE
     with open_text() as file:
-        yield from grid_records(_lines(csv.reader(islice(file, skipped, None), **dialect), skipped), columns)
+        yield from grid_records(_lines(csv.reader(islice(file, skipped, None), **dialect), skipped, note), columns)
 
 
-def _lines(reader: Any, skipped: int) -> Iterator[tuple[str, list[str]]]:
-    line = skipped + 1
+def _lines(reader: Any, skipped: int, note: Callable[[str], None]) -> Iterator[tuple[str, list[str]]]:
+    """A stray quotation mark joins lines as legally as a meant one does, so the user is told of the likeliest."""
+    line, n_joins, separator = skipped + 1, 0, reader.dialect.delimiter
+    joins: list[tuple[bool, int, int]] = []
     try:
         for cells in reader:
             yield f"line {line}", cells
-            line = skipped + reader.line_num + 1
+            if (last := skipped + reader.line_num) > line:
+                parts = separator.join(cells).splitlines()
+                are_like_rows = all(part.count(separator) >= len(cells) - 1 for part in parts if part)
+                n_joins, joins = (
+                    n_joins + 1,
+                    heapq.nsmallest(_MOST_JOINS_SHOWN, [*joins, (not are_like_rows, line, last)]),
+                )
+            line = last + 1
     except csv.Error as error:
         raise LipjaxError(f'line {line} has broken quoting ({error}); write a quote inside quotes as ""') from error
+    if joins:
+        spans = ", ".join(f"{first} to {last}" for _, first, last in joins)
+        more = f", and those of {n_joins - len(joins):,} more rows" * (n_joins > len(joins))
+        note(f"quotation marks join the lines {spans}{more}; each span is read as one row")
 
 
 def grid_records(rows: Iterator[tuple[str, list[str]]], columns: Columns) -> Iterator[Record]:

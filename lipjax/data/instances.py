@@ -1,11 +1,14 @@
 """Read VNN-COMP's instances.csv: a network, a property and a time limit on each line."""
 
 import csv
+import io
 import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 from lipjax.data.packed import read_unpacked
+from lipjax.data.text_files import decoded
 from lipjax.errors import LipjaxError
 
 _MOST_BYTES = 2**24
@@ -19,12 +22,14 @@ class Instance(NamedTuple):
     timeout: float | None
 
 
-def read_instances(path: Path) -> list[Instance]:
+def read_instances(path: Path, encoding: str | None = None) -> list[Instance]:
     """Lines above the first that names an .onnx file are a title or a header."""
+    content = io.BufferedReader(io.BytesIO(read_unpacked(path, _MOST_BYTES)))
     try:
-        lines = read_unpacked(path, _MOST_BYTES).decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise LipjaxError(f"{path}: is not UTF-8 text; save it again as UTF-8") from error
+        with decoded(content, encoding) as file:
+            lines = [line.removesuffix("\n") for line in file]
+    except (LipjaxError, OSError, EOFError, zlib.error) as error:
+        raise LipjaxError(f"{path}: {error}") from error
     first = next((index for index, line in enumerate(lines) if _NETWORK.search(line)), None)
     if first is None:
         raise LipjaxError(f"{path}: no line names an .onnx file; write NETWORK,PROPERTY,SECONDS on each line")

@@ -1,7 +1,7 @@
 """Class labels, which are strings or integers, and how differently saved files spell them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from lipjax.errors import LipjaxError
 Label = int | str
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
+_GAPS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "missing", "?", "-", "--", "."}
 
 
 def as_label(value: object, where: str) -> Label:
@@ -51,7 +52,29 @@ def distinct(labels: Sequence[Label]) -> list[Label]:
 
 
 def _loose(label: Label) -> str:
-    return str(typed(str(label).strip())).casefold()
+    """What all spellings of one label have in common."""
+    plain = str(typed(str(label).strip())).casefold()
+    return {"false": "0", "true": "1"}.get(plain, plain)
+
+
+def require_present(label: Label, place: str, others: Iterable[Label]) -> None:
+    """Among words `NA` or `none` can be a class. Among numbers it is how programs write a gap."""
+    numbers = [_loose(other) for other in others if _loose(other) not in _GAPS]
+    if _loose(label) in _GAPS and numbers and all(re.fullmatch(r"[+-]?[0-9.]+", number) for number in numbers):
+        raise LipjaxError(
+            f"{place} has the label {label!r}, which means that it is missing; fill it in or remove the row"
+        )
+
+
+def merged(labels: Sequence[Label], counts: Sequence[int], are_cells: bool) -> list[Label]:
+    """Each label in the commonest spelling of its class. `are_cells` says that 7 and "7" could not be told apart."""
+    commonest: dict[str, Label] = {}
+    for _, label in sorted(zip(counts, labels, strict=True), key=lambda pair: -pair[0]):
+        commonest.setdefault(_loose(label), label.strip() if isinstance(label, str) else label)
+    spelled = [commonest[_loose(label)] for label in labels]
+    if len(kinds := set(map(type, spelled))) > 1 and all(_WHOLE_NUMBER.fullmatch(key) for key in commonest):
+        return [int(_loose(label)) for label in labels]
+    return typed_together(spelled) if are_cells and kinds == {str} else spelled
 
 
 @dataclass(frozen=True)

@@ -4,42 +4,38 @@ import io
 import json
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from lipjax.data.columns import Columns, Record, same_name
-from lipjax.data.delimited import MOST_TITLE_LINES, grid_records
+from lipjax.data.columns import Columns, Record
+from lipjax.data.delimited import grid_records
+from lipjax.data.headers import MOST_TITLE_LINES, find_header, refuse_without_header
 from lipjax.errors import LipjaxError, import_extra
 
 MAX_SHEET_BYTES = 2**30
+MAX_JSON_CHARACTERS = 2**28
 
 
 def read_lines(file: TextIO, columns: Columns) -> Iterator[Record]:
-    located = columns.locate([columns.text])
+    located = columns.locate(columns.numbered(1))
     texts = enumerate((line.removesuffix("\n") for line in file), 1)
     return (located.record(f"line {number}", [text]) for number, text in texts if text.strip())
 
 
-def read_json_lines(file: TextIO, columns: Columns) -> Iterator[Record]:
+def _json_records(objects: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Record]:
     n_labels = None
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
-        place = f"line {number}"
+    for place, fields in objects:
         try:
-            fields = json.loads(line)
             if not isinstance(fields, dict):
-                raise LipjaxError('not an object; write one such as {"text": "..."} on each line')
+                raise LipjaxError('not an object such as {"text": "..."}')
             record = columns.locate(list(fields)).record(place, list(fields.values()))
-            if "\\u" in line:
-                json.dumps(record, ensure_ascii=False).encode()
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise LipjaxError(f"{place} is not JSON; write one whole object on each line") from error
+            if isinstance(record.text, str) and not record.text.isascii():
+                record.text.encode()
         except UnicodeEncodeError as error:
             raise LipjaxError(f"{place} holds half of a surrogate pair, which no file can store") from error
-        except ValueError as error:
+        except LipjaxError as error:
             raise LipjaxError(f"{place}: {error}") from error
         n_labels = len(record.label) if n_labels is None else n_labels
         if len(record.label) != n_labels:
@@ -47,14 +43,42 @@ def read_json_lines(file: TextIO, columns: Columns) -> Iterator[Record]:
         yield record
 
 
+def _parsed(content: str, place: str, mend: str) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise LipjaxError(f"{place} is not JSON ({error}); {mend}") from error
+
+
+def read_json_lines(file: TextIO, columns: Columns) -> Iterator[Record]:
+    lines = ((f"line {number}", line) for number, line in enumerate(file, 1) if line.strip())
+    mend = "write one whole object on each line, or one array of objects in a .json file"
+    return _json_records(((place, _parsed(line, place, mend)) for place, line in lines), columns)
+
+
+def read_json_array(file: TextIO, columns: Columns) -> Iterator[Record]:
+    """Of objects, or of plain texts."""
+    content = file.read(MAX_JSON_CHARACTERS + 1).removeprefix("\ufeff")
+    if len(content) > MAX_JSON_CHARACTERS:
+        raise LipjaxError(f"is past the limit of {MAX_JSON_CHARACTERS:,} characters for .json; save it as JSON Lines")
+    items = _parsed(content, "it", "write one array of objects")
+    del content
+    if not isinstance(items, list):
+        raise LipjaxError('is not an array; write it as [{"text": "..."}, ...]')
+    objects = ({"text": item} if isinstance(item, str) else item for item in items)
+    return _json_records(((f"item {number}", item) for number, item in enumerate(objects, 1)), columns)
+
+
 def _as_typed(cell: Any, source: Any) -> str:
-    """What a sheet shows for a cell that holds text or a plain whole number. Other cells get a lone surrogate."""
+    """What a sheet shows for a cell of text, a truth value or a plain whole number. Others get a lone surrogate."""
     from openpyxl.utils.escape import unescape
 
     if cell.value is None and source.data_type == "f" and cell.data_type != "str":
         return f"\udfff{source.value}"  # A formula that no program has worked out.
     if cell.value is None or (isinstance(cell.value, str) and cell.data_type != "e"):
         return unescape(cell.value or "")
+    if isinstance(cell.value, bool):
+        return str(cell.value).upper()
     is_plain = type(cell.value) in (int, float) and cell.number_format in ("General", "0", "@")
     return str(int(cell.value)) if is_plain and cell.value == int(cell.value) else f"\udfff{cell.value}"
 
@@ -65,27 +89,25 @@ def _sheet_rows(sheet: Any, formulas: Any) -> Iterator[tuple[str, list[str]]]:
     width = 0
     for number, views in enumerate(zip(sheet.iter_rows(), formulas.iter_rows(), strict=True), 1):
         cells = list(map(_as_typed, *views))
-        if any(cells):
-            width = max(width, len(cells))
-            yield f"row {number}", cells + [""] * (width - len(cells))
+        width = max(width, len(cells) * any(cells))
+        yield f"row {number}", cells + [""] * (width - len(cells)) if any(cells) else []
 
 
 def _table_of(books: list[Any], columns: Columns, note: Callable[[str], None]) -> Iterator[tuple[str, list[str]]]:
     """The rows, from the header on, of the one sheet that has the text column."""
-    found = {}
-    first_row: list[str] = []
+    found, longest = {}, list[tuple[str, list[str]]]()
     for sheet, formulas in zip(*(book.worksheets for book in books), strict=True):
-        rows = _sheet_rows(sheet, formulas)
-        start = list(islice(rows, MOST_TITLE_LINES + 1))
-        first_row = first_row or (start[0][1] if start else [])
-        for index, (_, cells) in enumerate(start):
-            if not columns.has_header or any(same_name(name, columns.text) for name in cells):
-                found[sheet.title] = (index, chain(start[index:], rows))
-                break
+        rows = dropwhile(lambda row: not row[1], _sheet_rows(sheet, formulas))
+        start = list(islice(rows, MOST_TITLE_LINES + 2))
+        shown = [(place, [cell.removeprefix("\udfff") for cell in cells]) for place, cells in start]
+        index = find_header([cells for _, cells in shown], columns) if columns.has_header else 0
+        longest = max(longest, shown, key=len)
+        if start and index is not None:
+            found[sheet.title] = (index, chain(start[index:], rows))
     if len(found) > 1:
         raise LipjaxError(f"the sheets {' and '.join(map(repr, found))} each hold a table; save one of them alone")
     if not found:
-        columns.locate(first_row)
+        refuse_without_header(longest, columns)
     skipped, table = found.popitem()[1]
     if skipped:
         note("what lies above the header is taken for a title")

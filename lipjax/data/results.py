@@ -1,6 +1,7 @@
 """Write result tables batch by batch, and read them back. A file appears only once it is whole."""
 
 import base64
+import csv
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,11 +12,12 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lipjax.data.atomic import replacing, require_distinct
+from lipjax.data.atomic import replacing, require_replaceable, start_of
 from lipjax.data.columns import EVERY_COLUMN, Columns
 from lipjax.data.rows import Rows
 from lipjax.data.sources import Tables
 from lipjax.data.tables import FORMATS
+from lipjax.data.texts import MAX_CHARACTERS
 from lipjax.errors import LipjaxError
 
 DELIMITED, JSON_LINES, PARQUET = (FORMATS[name] for name in ("csv", "jsonl", "parquet"))
@@ -26,6 +28,8 @@ _HARMLESS = r"^[+\-]?[0-9.]*$"
 _KINDS = dict.fromkeys(("margin", "epsilon", "delta", "confidence", "seconds"), pa.float64())
 _KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | {"correct": pa.bool_()}
 _OWN = {*_KINDS, "input", "prediction", "label", "witness", "method", "verdict", "verifier", "domain", "model"}
+_OWN |= {"own_prediction"}
+INSTANCE_COLUMNS = ("network", "property", "verifier", "verdict", "seconds", "detail", "witness")
 
 
 def _as_plain_text(column: Any) -> Any:
@@ -40,11 +44,11 @@ def _as_plain_text(column: Any) -> Any:
 
 class _DelimitedWriter:
     def __init__(self, file: BinaryIO, schema: pa.Schema, separator: str) -> None:
-        from pyarrow import csv
+        from pyarrow.csv import CSVWriter, WriteOptions
 
         # Arrow quotes every string, which keeps the empty text apart from a null.
         plain = self._plain(schema.empty_table()).schema
-        self._writer = csv.CSVWriter(file, plain, write_options=csv.WriteOptions(delimiter=separator))
+        self._writer = CSVWriter(file, plain, write_options=WriteOptions(delimiter=separator))
 
     @staticmethod
     def _plain(table: pa.Table) -> pa.Table:
@@ -62,6 +66,15 @@ def _as_string(value: object) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
+def _without_nanoseconds(kind: pa.DataType) -> pa.DataType:
+    """Python's own times cannot hold them, so Arrow spells them."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_nanoseconds(field.type)) for field in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.large_list(_without_nanoseconds(kind.value_type))
+    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
+
+
 class _JsonLinesWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._encode = file, json.JSONEncoder(ensure_ascii=False, default=_as_string).encode
@@ -71,9 +84,12 @@ class _JsonLinesWriter:
 
         # JSON has no NaN.
         columns = [pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in table.columns]
-        self._file.write(
-            "".join(self._encode(row) + "\n" for row in pa.table(columns, table.schema.names).to_pylist()).encode()
-        )
+        columns = [column.cast(_without_nanoseconds(column.type)) for column in columns]
+        try:
+            rows = pa.table(columns, table.schema.names).to_pylist()
+        except (ValueError, OverflowError, KeyError) as error:  # Such as a date past Python's last.
+            raise pa.ArrowInvalid(str(error)) from error
+        self._file.write("".join(self._encode(row) + "\n" for row in rows).encode())
 
     def close(self) -> None:
         self._file.flush()
@@ -87,10 +103,34 @@ def _cast_exactly(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return cast
 
 
-def require_result_path(path: Path, *inputs: Path) -> None:
+def _require_known_suffix(path: Path) -> None:
     if path.suffix.lower() not in (*PARQUET, *JSON_LINES, *DELIMITED):
         raise LipjaxError(f"{path}: unknown kind of result file; use .csv, .tsv, .jsonl or .parquet")
-    require_distinct(path, *inputs)
+
+
+def _column_names(path: Path) -> list[str]:
+    if path.suffix.lower() in PARQUET:
+        return pq.read_schema(path).names
+    if path.suffix.lower() in DELIMITED:
+        return next(csv.reader([start_of(path).partition("\n")[0].replace("\t", ",")]))
+    with path.open("rb") as file:
+        return list(json.loads(file.readline(12 * MAX_CHARACTERS)))
+
+
+def _is_result(path: Path) -> bool:
+    """One to which the user has added a column is theirs."""
+    try:
+        names = _column_names(path)
+    except (ValueError, TypeError, OSError, RecursionError, csv.Error):
+        return False
+    if names[-2:] != ["model", "lipjax"] or "prediction" not in names:
+        return tuple(names) == INSTANCE_COLUMNS
+    return set(names[names.index("prediction") : -1]) <= {*_OWN, "cut", "reason", "largest_epsilon"}
+
+
+def require_result_path(path: Path, force: bool, *inputs: Path) -> None:
+    _require_known_suffix(path)
+    require_replaceable(path, _is_result, force, *inputs)
 
 
 def _open_writer(file: BinaryIO, suffix: str, schema: pa.Schema) -> Any:
@@ -106,7 +146,7 @@ def _open_writer(file: BinaryIO, suffix: str, schema: pa.Schema) -> Any:
 @contextmanager
 def writing_results(path: Path, draft: Path | None = None) -> Iterator[Callable[[pa.Table], None]]:
     """Yield a function that appends a table. The suffix of `path` picks the format."""
-    require_result_path(path)
+    _require_known_suffix(path)
     with replacing(path, draft) as file, ExitStack() as cleanup:
         writer: Any = None
         # An empty batch may not know its columns' types, so it sets them only if no other comes.
@@ -171,11 +211,11 @@ def _own_columns(rows: Rows, is_delimited: bool) -> pa.Table:
     return pa.table({name: _typed(name, column, is_delimited) for name, column in columns.items()})
 
 
-def read_results(path: Path) -> Iterator[pa.Table]:
+def read_results(path: Path, encoding: str | None = None) -> Iterator[pa.Table]:
     """The batches of a result file, with the values and types that were written. `input` is the first own column."""
     first_error = None
     for name in ("text", "file", "network"):
-        source = Tables([str(path)], Columns(name, None, keep=(EVERY_COLUMN,)))
+        source = Tables([str(path)], Columns(name, None, keep=(EVERY_COLUMN,), encoding=encoding))
         batches = source.batches()
         try:
             first = next(batches)

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lipjax.data.labels import Label
-from lipjax.data.texts import sizes, utf8_bytes
+from lipjax.data.texts import MAX_CHARACTERS, sizes, utf8_bytes
+from lipjax.errors import LipjaxError
 
 
 class Labels(NamedTuple):
@@ -16,11 +17,18 @@ class Labels(NamedTuple):
 
     distinct: list[Label]
     index: np.ndarray  # type: ignore[assignment]
+    places: list[str]
+    """Where each distinct label first stands."""
 
     @classmethod
-    def of(cls, labels: Sequence[Label]) -> "Labels":
-        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        return cls(list(places), np.fromiter(map(places.__getitem__, labels), np.int32, len(labels)))
+    def of(cls, labels: Sequence[Label], places: Sequence[str] = ()) -> "Labels":
+        codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+        index = np.fromiter(map(codes.__getitem__, labels), np.int32, len(labels))
+        first = np.unique(index, return_index=True)[1]
+        return cls(list(codes), index, [places[row] if places else f"labels[{row}]" for row in first])
+
+    def within(self, name: str) -> "Labels":
+        return self._replace(places=[f"{name}: {place}" for place in self.places])
 
 
 class Rows(NamedTuple):
@@ -34,17 +42,17 @@ class Rows(NamedTuple):
     weight: float = 0
     """How much of the input this is, for a progress bar."""
 
+    def part(self, start: int, end: int) -> "Rows":
+        items, kept = self.items[start:end], None if self.kept is None else self.kept[start:end]
+        labels = self.labels and self.labels._replace(index=self.labels.index[start:end])
+        return Rows(
+            items, labels, kept, (*self.place, start), self.weight * max(len(items), 1) / max(len(self.items), 1)
+        )
+
     def in_steps(self, step: int | None) -> Iterator["Rows"]:
-        """Smaller batches, so that a slow method reports and saves its progress."""
+        """Smaller batches, so that several processes can share a slow method's."""
         count = max(len(self.items), 1)
-        step = step or count
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            labels = self.labels and self.labels._replace(index=self.labels.index[part])
-            weight = self.weight * (min(start + step, count) - start) / count
-            yield Rows(
-                self.items[part], labels, None if self.kept is None else self.kept[part], (*self.place, start), weight
-            )
+        return (self.part(start, start + (step or count)) for start in range(0, count, step or count))
 
     @property
     def names(self) -> pa.Array:
@@ -57,6 +65,16 @@ class Rows(NamedTuple):
         for part in (sizes(names), utf8_bytes(names), labels.index):
             checksum = zlib.crc32(part.data, checksum)
         return checksum
+
+
+def check_text(text: object, place: str) -> str:
+    if text is None:
+        raise LipjaxError(f"{place} has a null text; remove the row or make it the empty text")
+    if not isinstance(text, str):
+        raise LipjaxError(f"{place} has {text!r:.40} for its text, which must be a string")
+    if len(text) > MAX_CHARACTERS:
+        raise LipjaxError(f"{place} has a text past the limit of {MAX_CHARACTERS:,} characters; split it")
+    return text
 
 
 def text_column(texts: Iterable[str]) -> pa.Array:

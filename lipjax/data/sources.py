@@ -20,7 +20,7 @@ STANDARD_INPUT, TFDS_PREFIX = "-", "tfds:"
 _CLIPS_IN_A_BATCH = 512
 
 
-def _stamp(path: Path) -> tuple[str, int, int]:
+def stamp(path: Path) -> tuple[str, int, int]:
     status = path.stat()
     return path.name, status.st_size, status.st_mtime_ns
 
@@ -39,7 +39,7 @@ class Source(abc.ABC):
 
     def identity(self) -> Any:
         """What changes when the input does."""
-        return [_stamp(path) for path in self.paths]
+        return [stamp(path) for path in self.paths]
 
     def batches(self, step: int | None = None, share: Share = Share()) -> Iterator[Rows]:  # noqa: B008
         """A process reads only its own parts. If there are too few, each reads all and takes its own batches."""
@@ -73,10 +73,10 @@ class Tables(Source):
                     )
                 else:
                     self._tables.append(Table(path, columns, note))
-                    self.paths.append(path)
+                    self.paths += self._tables[-1].files
         self._columns = columns
         self.weight = sum(table.size for table in self._tables)
-        self.spells_labels = any(table.format in ("csv", "xlsx") for table in self._tables)
+        self.spells_labels = any(table.format in ("csv", "xlsx", "folder") for table in self._tables)
 
     def _spool(self, pipe: Path) -> Path:
         """Readers go over the start of a file twice, which a pipe does not allow."""
@@ -102,7 +102,9 @@ class ClipFolder(Source):
 
     def _batch(self, start: int) -> list[Rows]:
         (clips, labels, _), part = self.listing, slice(start, start + _CLIPS_IN_A_BATCH)
-        return [Rows(clips[part], Labels.of(labels[part]) if labels else None, weight=len(clips[part]))]
+        places = [str(clip.source) if isinstance(clip.source, Path) else clip.name for clip in clips[part]]
+        own = Labels.of(labels[part], places) if labels else None
+        return [Rows(clips[part], own, weight=len(clips[part]))]
 
     def parts(self) -> list[Callable[[], Iterable[Rows]]]:
         return [partial(self._batch, start) for start in range(0, max(len(self.listing.clips), 1), _CLIPS_IN_A_BATCH)]

@@ -37,6 +37,12 @@ def _prepared(tfds: Any, name: str) -> Any:
     if not builder.is_prepared():
         builder = tfds.builder(name, data_dir=folder, file_format="array_record")
         builder.download_and_prepare()
+    formats = {builder.info.file_format, *builder.info.alternative_file_formats}
+    if formats <= {None, tfds.core.FileFormat.TFRECORD}:
+        raise LipjaxError(
+            f"tfds:{name}: is prepared as TFRecord, which only TensorFlow reads; "
+            "set TFDS_DATA_DIR to an empty folder, and lipjax prepares it there as ArrayRecord"
+        )
     return builder
 
 
@@ -53,6 +59,8 @@ class _Split:
             fallbacks = [usual_split, "validation", *self.info.splits]
             self.split = split or next(known for known in fallbacks if known in self.info.splits)
             self.examples = builder.as_data_source(self.split)
+        except LipjaxError:
+            raise
         except ImportError as error:
             raise LipjaxError(f"{spec}: preparing or opening it needs {error.name}; run: {_PREPARING}") from error
         except Exception as error:  # Its errors share no base class.
@@ -95,8 +103,12 @@ def _name_and_split(spec: str) -> tuple[str, str]:
 class TfdsTexts(Source):
     def __init__(self, spec: str, columns: Columns, usual_split: str) -> None:
         data = self._data = _Split(spec, usual_split)
-        is_news = data.info.name == "ag_news_subset" and columns.text == "text"
-        self._texts = ["title", "description"] if is_news else [data.feature("Text", columns.text, "--text-column")]
+        is_news = data.info.name == "ag_news_subset" and columns.texts == ("text",)
+        self._texts = (
+            ["title", "description"]
+            if is_news
+            else [data.feature("Text", name, "--text-column") for name in columns.texts]
+        )
         self._label, self.weight, features = data.label(columns), len(data.examples), list(data.info.features)
         kept = Columns(str(self._texts[0]), self._label, keep=columns.keep).locate(features).kept
         self._keep = [features[index] for index in kept.values()]
@@ -130,7 +142,7 @@ class TfdsTexts(Source):
 class TfdsClips(ClipFolder):
     def __init__(self, spec: str, columns: Columns, usual_split: str) -> None:
         data = self._data = _Split(spec, usual_split)
-        audio, label = data.feature("Audio", columns.text, "--text-column"), data.label(columns)
+        audio, label = data.feature("Audio", columns.texts[0], "--text-column"), data.label(columns)
         rate = data.info.features[audio].sample_rate
         if not rate:
             raise LipjaxError(f"{spec}: does not state its sample rate; write its clips to a folder instead")

@@ -1,7 +1,7 @@
 """Operator norms, embedding diameters, edit constants and rounding allowances.
 
 Every function is pure, compiled with `jax.jit`, and works under `jax.vmap` and `jax.grad`. The proofs are in
-docs/proofs.md.
+docs/text-proofs.md.
 """
 
 from lipjax.lipschitz.convolution import edit_constant, stack_constant, stack_taps, tap_norms

@@ -28,7 +28,9 @@ def stack_taps(layers: Sequence[Float[Array, " _"]]) -> Float[Array, " width"]:
     """
     taps = jnp.ones(1, jnp.float32)
     for layer in layers:
-        taps = round_up(jnp.convolve(taps, layer, precision=HIGHEST), len(layer))
+        # Written out, since a library may convolve by FFT, whose error is not relative to each tap.
+        shifted = [jnp.pad(taps * layer[tap], (tap, len(layer) - 1 - tap)) for tap in range(len(layer))]
+        taps = round_up(sum(shifted[1:], shifted[0]), len(layer))
     return taps
 
 

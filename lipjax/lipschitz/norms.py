@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from lipjax.errors import LipjaxError
-from lipjax.lipschitz.rounding import DIVISION, HIGHEST, round_up, rounding_allowance
+from lipjax.lipschitz.accuracy import accuracy
+from lipjax.lipschitz.rounding import HIGHEST, round_up, rounding_allowance
 
 _GRAM_STEPS = 12
 _SPREAD_ROWS = 256
@@ -53,7 +54,7 @@ def vector_norm(vectors: Float[Array, "*batch size"], p: float | int) -> Float[A
 @partial(jax.jit, static_argnames="p")
 def vector_norm_bound(vectors: Float[Array, "*batch size"], p: float | int) -> Float[Array, " *batch"]:
     """A true upper bound on the p-norm, also of entries that were each rounded once, such as differences."""
-    return round_up(vector_norm(vectors, p), vectors.shape[-1] + 3 * DIVISION)
+    return round_up(vector_norm(vectors, p), vectors.shape[-1] + 3 * accuracy().quotient)
 
 
 def _largest_line_sum(matrix: Array, p: float | int) -> Array:
@@ -120,8 +121,8 @@ def operator_norm_bound(matrix: Float[Array, "outputs inputs"], p: float | int) 
     def undo_step(gram_norm: Array, record: tuple[Array, Array]) -> tuple[Array, None]:
         scale, frobenius = record
         scaled_norm = jnp.sqrt(gram_norm + rounding_allowance(frobenius**2, side + 1))
-        norm = scale * (scaled_norm + rounding_allowance(frobenius, DIVISION))
-        return round_up(norm, DIVISION + 3 + side), None
+        norm = scale * (scaled_norm + rounding_allowance(frobenius, accuracy().quotient))
+        return round_up(norm, accuracy().quotient + 3 + side), None
 
     last, records = _gram_iteration(_tall(matrix), _GRAM_STEPS)
     return jax.lax.scan(undo_step, _frobenius_bound(last), records, reverse=True)[0]
@@ -153,4 +154,4 @@ def embedding_diameter(
     """
     farthest = jnp.max(row_spreads(embedding, p), where=present, initial=0)
     # Twice a norm's roundings: the row that looked farthest may not be.
-    return round_up(farthest, 2 * (embedding.shape[1] + 3 * DIVISION))
+    return round_up(farthest, 2 * (embedding.shape[1] + 3 * accuracy().quotient))

@@ -4,12 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-# A whole unit in the last place, not half of one: matrix units may truncate.
+# A whole unit in the last place, not half of one: matrix units may truncate. It pays for one run, not for two.
 EPSILON = 2.0**-23
 # The smallest normal number. Backends may flush anything below it to zero.
 TINY = 2.0**-126
-# Accelerators approximate a quotient or a square root, so each counts as several roundings.
-DIVISION = 4
 # Below this, float32 products silently become TF32 or bfloat16 on accelerators.
 HIGHEST = jax.lax.Precision.HIGHEST
 

@@ -31,6 +31,8 @@ class Section(NamedTuple):
 
 
 def _measure(run: Summary) -> str:
+    if 0 < run.tally.scored < run.tally.rows:
+        return f"accuracy on the {run.tally.scored:,} rows with known labels"
     return "accuracy" if run.tally.scored else "share, without labels"
 
 
@@ -94,6 +96,11 @@ def _proved_texts(runs: Sequence[Summary]) -> Section:
 
 def _smoothed_texts(runs: Sequence[Summary]) -> Section:
     meaning = "These are not proofs. Each radius is of the smoothed classifier, and holds at the stated confidence."
+    for run in (run for run in runs if "own_prediction" in run.columns):
+        share = 100 * run.tally.overruled / run.tally.rows
+        meaning += (
+            f" In {plain(run.name)} it answers otherwise than the classifier itself on {share:.1f} % of the rows."
+        )
     return _text_section(runs, "Randomised deletion", meaning, "with this radius, %")
 
 

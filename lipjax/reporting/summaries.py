@@ -72,6 +72,7 @@ class Summary:
         self.tally.add(
             np.where(is_answered, np.where(is_right, targets, _MOST_CLASSES + 1), -1), targets, **reach_of(table)
         )
+        self.tally.count_smoothed(table)
         if self.kind == "text":
             # A wrong prediction needs no edit to be wrong.
             candidates = table.filter(is_right | (targets == UNKNOWN))
@@ -81,9 +82,9 @@ class Summary:
             self.fragile = rows[:_MOST_FRAGILE]
 
 
-def summarise(path: Path, name: str) -> Summary:
+def summarise(path: Path, name: str, encoding: str | None = None) -> Summary:
     summary = None
-    for table in filter(len, read_results(path)):
+    for table in filter(len, read_results(path, encoding)):
         try:
             if summary is None:
                 about = {key: table[key][0].as_py() for key in _CONSTANT if key in table.schema.names}

@@ -1,6 +1,7 @@
 """Count results batch by batch."""
 
 import copy
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class Tally:
         # Then every answered row or the right ones, and then proved up to k or without a witness up to k.
         self._counts = np.zeros((n_classes + 1, 2, 2, max_k + 1), np.int64)
         self.cut = 0
+        self.overruled = 0
+        """The rows on which the smoothed classifier answers otherwise than the classifier itself."""
+        self.reasons = Counter[str]()
+        """Why clips are not certified."""
         self.unknown_labels: dict[object, None] = {}
         """Some of them."""
 
@@ -56,6 +61,11 @@ class Tally:
             for kind, reach in enumerate((proved, unbroken)):
                 counts = np.bincount((group * budgets + reach)[rows], minlength=groups * budgets)
                 self._counts[:, which, kind] += counts.reshape(groups, budgets)
+
+    def count_smoothed(self, table: Any) -> None:
+        if "own_prediction" in table.schema.names:
+            pairs = zip(table["prediction"].to_pylist(), table["own_prediction"].to_pylist(), strict=True)
+            self.overruled += sum(smoothed not in (own, None, "") for smoothed, own in pairs)
 
     def of_class(self, index: int) -> "Tally":
         """The rows with one label."""

@@ -1,10 +1,14 @@
 """Several processes on one result. `jax.distributed` numbers them, and files in a shared folder tell their state."""
 
+import os
+import re
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -19,15 +23,26 @@ class LostProcess(OSError):
 
 
 def join_cluster(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
-    """Call it before JAX computes anything. JAX finds what is left out, from Slurm, Open MPI, Kubernetes or a pod."""
+    """Call it before JAX computes anything. Without a coordinator JAX looks for a cluster, such as Slurm's."""
     if processes is not None and process_id is not None and not 0 <= process_id < processes:
         raise LipjaxError(f"the process id must be from 0 to {processes - 1}")
+    by_hand: dict[str, Any] = {}
+    if coordinator is not None:
+        address = re.fullmatch(r"(\[.+\]|[^\s:/]+):([0-9]{1,5})", coordinator)
+        if not address or not 0 < int(address[2]) < 2**16:
+            raise LipjaxError(f"--coordinator {coordinator} is not HOST:PORT; write it as node1:1234 or [::1]:1234")
+        if processes is None or process_id is None:
+            raise LipjaxError("--coordinator needs --processes and --process-id; or give --distributed alone")
+        # Detection would also hide local devices, and by default the first process listens on every interface.
+        by_hand = {"cluster_detection_method": "deactivate", "coordinator_bind_address": coordinator}
+    # That service takes over SIGTERM, after which a cancelled process could not tell the others.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
-        jax.distributed.initialize(coordinator, processes, process_id, initialization_timeout=_START_SECONDS)
-    except (ValueError, RuntimeError) as error:
-        raise LipjaxError(
-            f"no cluster was found ({error}); give --coordinator, --processes and --process-id"
-        ) from error
+        jax.distributed.initialize(coordinator, processes, process_id, initialization_timeout=_START_SECONDS, **by_hand)
+    except (ValueError, RuntimeError, IndexError) as error:
+        on_kubernetes = "KUBERNETES_SERVICE_HOST" in os.environ and not find_spec("kubernetes")
+        mend = 'run: pip install "lipjax[k8s]"' if on_kubernetes else "give --coordinator, --processes and --process-id"
+        raise LipjaxError(f"no cluster was found ({error}); {mend}") from error
 
 
 def meet_and_part() -> None:

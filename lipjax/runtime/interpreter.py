@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
+from lipjax.runtime.deadline import time_check
+
 Step = Callable[..., Any]
 
 
@@ -156,8 +158,9 @@ class Program:
         return [slot_of(atom) for atom in jaxpr.outvars]
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        slots = [*arguments, *self._slots[len(arguments) :]]
+        slots, check_time = [*arguments, *self._slots[len(arguments) :]], time_check()
         for step, equation, inputs, outputs, finished in self._steps:
+            check_time()
             values = [slots[index] for index in inputs]
             result = step(*values)
             if result is NotImplemented:

@@ -4,9 +4,12 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+
+from lipjax.errors import LipjaxError
 
 
 @contextmanager
@@ -15,6 +18,12 @@ def profile(folder: str | os.PathLike[str]) -> Iterator[Callable[[], None]]:
 
     It yields a function that ends the trace early.
     """
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise LipjaxError(
+            f"{folder}: cannot be a folder for the trace ({error.strerror}); choose another name"
+        ) from error
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0  # Every Python call would bury the stages, and slow them.
     with ExitStack() as tracing:

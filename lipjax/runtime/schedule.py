@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,7 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
 ROWS = "rows"
+PART_SECONDS = 2.0
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -158,3 +160,28 @@ def map_threads(function: Callable[[Item], Outcome], items: Sequence[Item]) -> l
     if len(items) < 2:
         return [function(item) for item in items]
     return list(_pool(current_schedule().threads).map(function, items))
+
+
+def map_in_parts(
+    function: Callable[[int], Outcome], count: int, threaded: bool
+) -> Iterator[tuple[slice, list[Outcome]]]:
+    """Call a slow function for each row, and hand over the finished rows in order every few seconds, at least once."""
+    if threaded and count > 1:
+        futures, start = [_pool(current_schedule().threads).submit(function, row) for row in range(count)], 0
+        try:
+            while start < count:
+                wait(futures[start:], PART_SECONDS)
+                end = next((row for row in range(start + 1, count) if not futures[row].done()), count)
+                yield slice(start, end), [future.result() for future in futures[start:end]]
+                start = end
+        finally:
+            for future in futures:
+                future.cancel()
+        return
+    outcomes, since = [], time.monotonic()
+    for row in range(count):
+        outcomes.append(function(row))
+        if time.monotonic() - since > PART_SECONDS and row + 1 < count:
+            yield slice(row + 1 - len(outcomes), row + 1), outcomes
+            outcomes, since = [], time.monotonic()
+    yield slice(count - len(outcomes), count), outcomes

@@ -6,9 +6,9 @@ XLA takes seconds to compile a bound that then runs in milliseconds, and most pr
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from lipjax.runtime.deadline import compiling
 from lipjax.runtime.interpreter import Program
 from lipjax.runtime.schedule import CPU
 
@@ -44,7 +45,9 @@ class _Specialised:
     def __call__(self, arguments: tuple[Any, ...], leaves: list[np.ndarray]) -> Any:
         self._last_used = start = time.perf_counter()
         if (compiled := self._compiled) and (compiled.done() or not _HAS_SPARE_CORE):
-            if program := compiled.result():
+            with compiling():
+                program = compiled.result()
+            if program:
                 return jax.tree.map(np.asarray, program(*arguments))
             self._compiled = None
         if self._compiled is None and self._patience <= 0:
@@ -56,9 +59,29 @@ class _Specialised:
         return jax.tree.unflatten(self._structure, outputs)
 
 
-def single_threaded_products() -> AbstractContextManager[Any]:
-    """Wrap work that interprets on several threads or beside the compiler, where BLAS's own threads would only spin."""
-    return _libraries().limit(limits=1, user_api="blas")
+class _SharedLimit:
+    """The limit is the whole process's, so the first user sets it and the last one lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._limit.close()
+
+
+single_threaded_products = _SharedLimit().held
+"""Wrap work that interprets on several threads or beside the compiler, where BLAS's own threads would only spin."""
 
 
 @cache
@@ -78,7 +101,7 @@ def tiered(function: Callable[..., Any]) -> Callable[..., Any]:
         leaves = [np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype)) for leaf in leaves]
         arguments = jax.tree.unflatten(structure, leaves)
         signature = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
-        with lock:
+        with compiling(), lock:
             specialised = known[signature] = known.get(signature) or _Specialised(jitted, arguments)
             known.move_to_end(signature)
             if len(known) > _MOST_SHAPES:

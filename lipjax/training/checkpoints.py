@@ -1,17 +1,40 @@
 """Orbax checkpoints from which an interrupted run resumes."""
 
 import contextlib
+import hashlib
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import orbax.checkpoint as ocp
+from filelock import FileLock, Timeout
 
 from lipjax.data.atomic import replacing
 from lipjax.errors import LipjaxError
+
+
+@contextlib.contextmanager
+def only_run(folder: Path) -> Iterator[None]:
+    """Keep other runs from the model whose checkpoints go to this folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout as error:
+        raise LipjaxError(
+            f"{folder}: another run is training this model; wait for it, or choose another --out"
+        ) from error
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            (folder / "lock").unlink()
+        lock.release()
+        with contextlib.suppress(OSError):  # It may hold what a stopped run needs.
+            folder.rmdir()
 
 
 class Checkpoints:
@@ -37,16 +60,20 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore share no base class.
             raise self._damaged() from error
 
-    def remembered(self, name: str, compute: Callable[[], Any]) -> Any:
-        """Figures that the run has computed before it was interrupted, or else computes now."""
+    def remembered(self, name: str, compute: Callable[["Checkpoints"], Any]) -> Any:
+        """Figures that the run has computed before it was interrupted, or else computes now, with their own state."""
         try:
             known = json.loads(self._trials.read_bytes()) if self._trials.exists() else {}
         except ValueError as error:
             raise self._damaged() from error
         if name not in known:
-            known[name] = compute()
+            own = Checkpoints(
+                self._folder / "trials", hashlib.sha256(name.encode()).hexdigest()[:16], self._every_seconds
+            )
+            known[name] = compute(own)
             with replacing(self._trials) as file:
                 file.write(json.dumps(known).encode())
+            own.discard()
         return known[name]
 
     def _damaged(self) -> LipjaxError:
@@ -62,5 +89,3 @@ class Checkpoints:
     def discard(self) -> None:
         self._manager.close()
         shutil.rmtree(self._folder)
-        with contextlib.suppress(OSError):  # Other runs may still keep theirs there.
-            self._folder.parent.rmdir()

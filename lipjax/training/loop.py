@@ -1,6 +1,8 @@
 """Minimise any loss of any Flax module with Optax."""
 
 import math
+import sys
+import time
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from lipjax.training.checkpoints import Checkpoints
 
 _STEPS_PER_REPORT = 16
+_LOG_SECONDS = 10
 
 
 def _on_devices(tree: Any, wanted: P) -> Any:
@@ -64,16 +67,20 @@ def fit(recipe: Recipe, checkpoints: "Checkpoints | None" = None, title: str | N
         task = bar.add_task(
             f"Resuming from step {done}" if done else str(title), total=batches.steps, completed=done, loss=""
         )
+        logged = checked = time.monotonic()
         for step, batch in enumerate(batches.starting_at(done), done + 1):
             with jax.profiler.StepTraceAnnotation("train", step_num=step):
                 state, value = advance(state, _on_devices(batch, P(ROWS)), loss, fixed)
             if local_mesh().size > 1 and jax.default_backend() == "cpu":
                 value.block_until_ready()  # Steps that overlap can starve each other's collectives of threads.
-            if step % _STEPS_PER_REPORT and step < batches.steps:
+            if step % _STEPS_PER_REPORT and step < batches.steps and time.monotonic() < checked + 1:
                 continue
             if not math.isfinite(value):
                 raise LipjaxError(f"training diverged at step {step}; lower the learning rate")
             bar.update(task, completed=step, loss=f"loss {float(value):.3f}")
+            if (checked := time.monotonic()) > logged + _LOG_SECONDS and title and not bar.console.is_terminal:
+                print(f"{title}: step {step:,} of {batches.steps:,}", file=sys.stderr)
+                logged = checked
             if checkpoints and checkpoints.is_due():
                 checkpoints.save(step, state)
     # Back on no device in particular, like a model that was loaded.

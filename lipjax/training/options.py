@@ -15,6 +15,8 @@ _LIMITS = {
     "validation": (0, 0.5),
 }
 
+CHECKPOINT_SECONDS = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class CommonOptions:

@@ -31,6 +31,9 @@ class Weights(NamedTuple):
     weight: Any = None
     bias: Any = None
     """It has the rank of the node's output, and broadcasts to it."""
+    weight_doubt: Any = None
+    bias_doubt: Any = None
+    """How far a run's own weight and bias may be from these, where the file computes them from other constants."""
 
 
 @dataclass(frozen=True)
@@ -136,13 +139,17 @@ class Builder:
         base = start if isinstance(start, Graph) else Graph((), (), (tuple(start),))
         self.nodes, self.weights, self.shapes = list(base.nodes), list(base.weights), list(base.shapes)
 
+    def copy(self) -> "Builder":
+        return Builder(Graph(tuple(self.weights), tuple(self.nodes), tuple(self.shapes)))
+
     @property
     def last(self) -> Tensor:
         return Tensor(len(self.nodes), self.shapes[-1])
 
-    def add(self, operator: Operator, *inputs: Tensor, weight: Any = None, bias: Any = None) -> Tensor:
+    def add(self, operator: Operator, *inputs: Tensor, **arrays: Any) -> Tensor:
+        """`arrays` are the fields of `Weights`, such as `weight` and `bias`."""
         weights = Weights(
-            *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in (weight, bias))
+            *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in Weights(**arrays))
         )
         lanes = (jax.ShapeDtypeStruct((*tensor.shape, 1), jnp.float32) for tensor in inputs)
         shape = _output_of(operator, weights, *lanes).shape[:-1]
@@ -165,11 +172,11 @@ class Builder:
         """A product's node again with a bias, if it can take this one. Runtimes fuse the two as well."""
         if not tensor.number or len(tensor.shape) != 2 or bias.shape not in ((1, tensor.shape[1]), tensor.shape[1:]):
             return None
-        (operator, inputs), (weight, old_bias) = self.nodes[tensor.number - 1], self.weights[tensor.number - 1]
-        if weight is None or old_bias is not None:
+        (operator, inputs), old = self.nodes[tensor.number - 1], self.weights[tensor.number - 1]
+        if old.weight is None or old.bias is not None:
             return None
         sources = (Tensor(number, self.shapes[number]) for number in inputs)
-        return self.add(operator, *sources, weight=weight, bias=bias.reshape(1, -1))
+        return self.add(operator, *sources, **old._replace(bias=bias.reshape(1, -1))._asdict())
 
     def finish(self, output: Tensor) -> Graph:
         """The graph of all that `output` depends on."""

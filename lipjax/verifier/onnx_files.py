@@ -1,5 +1,7 @@
 """Read a graph from ONNX and write one to it. Whatever is not understood is refused by name."""
 
+from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,9 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from lipjax.errors import LipjaxError
-from lipjax.verifier.graph import Builder, Graph, Tensor
+from lipjax.lipschitz.rounding import EPSILON
+from lipjax.verifier.constants import fold
+from lipjax.verifier.graph import Builder, Graph, Tensor, Weights
 from lipjax.verifier.onnx_models import load_model, network_input
 from lipjax.verifier.operators import activations, arithmetic, convolution, dense, pooling, shaping, spectrum
 from lipjax.verifier.operators.reading import Call, Value
@@ -20,13 +24,7 @@ READERS = {
     for name, reader in family.READERS.items()
 }
 _STANDARD = ("", "ai.onnx")
-# onnx's evaluator gives some other operators, such as Softmax, the meaning of a later opset than the file's.
-_FOLDED = {
-    *("Constant", "ConstantOfShape", "Range", "Shape", "Size", "Cast", "CastLike", "HannWindow", "HammingWindow"),
-    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Gather", "Concat", "Expand", "Tile"),
-    *("Add", "Sub", "Sum", "Mul", "Div", "Neg", "Reciprocal", "Pow", "Sqrt", "Exp", "Log", "Sin", "Cos", "Abs", "Relu"),
-    *("Floor", "Ceil", "Min", "Max", "Equal", "Less", "Greater", "Not", "Where", "MatMul", "ReduceProd"),
-}
+_MOST_DOUBTFUL = 4
 _WRITTEN_OPSET = 13
 
 
@@ -43,60 +41,91 @@ def _attribute(attribute: AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def _fold(node: onnx.NodeProto, call: Call) -> list[Any]:
-    """The outputs of a node whose inputs are all constants."""
-    if node.op_type == "Constant" and "value" in call.unread:
-        return [call.attribute("value")]
-    if node.op_type == "Identity":
-        return call.inputs
-    if node.op_type not in _FOLDED or {"axis", "broadcast"} <= set(call.unread):
-        raise LipjaxError("this operator is not supported on constants; fold it when you export the network")
-    if node.op_type == "Squeeze" and np.size(call.setting("axes", 1, 0)) == 0:
-        raise LipjaxError("an empty list of axes is ambiguous")
-    from onnx.reference import ReferenceEvaluator
-
-    feeds = {name: value for name, value in zip(node.input, call.inputs, strict=True) if name}
-    inputs, outputs = ([helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, node.output))
-    evaluator = ReferenceEvaluator(helper.make_graph([node], "constant", inputs, outputs), opsets={"": call.opset})
-    return [np.asarray(value) for value in evaluator.run(None, feeds)]
+def _allow_for(builder: Builder, others: list[Builder], first: int) -> None:
+    """Give the nodes from `first` on the doubt of how far their weights are from those in the other builders."""
+    if any(other.nodes[first:] != builder.nodes[first:] for other in others):
+        raise LipjaxError("what it does depends on how its constants are rounded")
+    for index in range(first, len(builder.nodes)):
+        own, doubts = builder.weights[index], []
+        for field, (value, doubt) in enumerate(zip(own[:2], own[2:], strict=True)):
+            gap = 0 if value is None else np.max([abs(other.weights[index][field] - value) for other in others], axis=0)
+            # The weights were rounded to float32 before they were compared.
+            doubts.append(np.float32(1.001 * gap + abs(value) * EPSILON) if np.any(gap) else doubt)
+        if not all(np.isfinite(doubt).all() for doubt in doubts if doubt is not None):
+            raise LipjaxError("rounding could make one of its constants NaN or infinite")
+        builder.weights[index] = Weights(*own[:2], *doubts)
 
 
-def _read_node(node: onnx.NodeProto, builder: Builder, values: dict[str, Value], opset: int) -> list[Any]:
-    if missing := [name for name in node.input if name and name not in values]:
-        raise LipjaxError(f"its input {missing[0]!r} is not computed before it, or is an output that is not supported")
-    if node.domain not in _STANDARD:
-        raise LipjaxError(f"operators of the domain {node.domain!r} are not supported")
-    inputs = [values[name] if name else None for name in node.input]
-    call = Call(builder, inputs, {a.name: _attribute(a) for a in node.attribute}, opset, len(node.output))
-    if not any(isinstance(value, Tensor) for value in inputs):
-        return _fold(node, call)
-    if node.op_type not in READERS:
-        raise LipjaxError("this operator is not supported")
-    if node.op_type == "BatchNormalization" and len(node.output) > 1:
-        raise LipjaxError("training mode is not supported")
-    outputs = READERS[node.op_type](call)
-    if call.unread:
-        raise LipjaxError(f"the attribute {min(call.unread)} is not supported")
-    return outputs if isinstance(outputs, list) else [outputs]
+class _Reading:
+    """A file's values by name, as its nodes are read in order."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        name, shape, _ = network_input(model)
+        self.builder = Builder(shape)
+        self.values: dict[str, Value] = {one.name: numpy_helper.to_array(one) for one in model.graph.initializer}
+        self.values[name] = self.builder.last
+        self._opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), 1)
+        self._doubts: dict[str, Any] = {}
+
+    def _call(self, node: onnx.NodeProto, builder: Builder, moved: Mapping[str, Value]) -> Call:
+        inputs = [moved.get(name, self.values.get(name)) if name else None for name in node.input]
+        return Call(builder, inputs, {a.name: _attribute(a) for a in node.attribute}, self._opset, len(node.output))
+
+    def _at_corners(self, node: onnx.NodeProto) -> list[Builder]:
+        """The node read with its doubtful constants at their ends. A weight is monotone in each of them."""
+        doubtful = {name: self._doubts[name] for name in node.input if name in self._doubts}
+        if len(doubtful) > _MOST_DOUBTFUL:
+            raise LipjaxError(f"more than {_MOST_DOUBTFUL} of its inputs are constants that runs round differently")
+        values: Any = self.values
+        ends = [(values[name].astype(float) - doubt, values[name] + doubt) for name, doubt in doubtful.items()]
+        if node.op_type == "Div" and any((low * high <= 0).any() for low, high in ends):
+            raise LipjaxError("rounding could make its divisor 0")
+        builders = []
+        for corner in product(*ends) if ends else ():
+            builders.append(self.builder.copy())
+            READERS[node.op_type](self._call(node, builders[-1], dict(zip(doubtful, corner, strict=True))))
+        return builders
+
+    def read(self, node: onnx.NodeProto) -> None:
+        if missing := [name for name in node.input if name and name not in self.values]:
+            raise LipjaxError(
+                f"its input {missing[0]!r} is not computed before it, or is an output that is not supported"
+            )
+        if node.domain not in _STANDARD:
+            raise LipjaxError(f"operators of the domain {node.domain!r} are not supported")
+        call = self._call(node, self.builder, {})
+        outputs: Any
+        if not any(isinstance(value, Tensor) for value in call.inputs):
+            value, doubt = fold(node, call, [self._doubts.get(name, 0) for name in node.input])
+            outputs = np.asarray(value)
+            self._doubts |= {node.output[0]: np.asarray(doubt, float)} if np.any(doubt) else {}
+        elif node.op_type not in READERS:
+            raise LipjaxError("this operator is not supported")
+        elif node.op_type == "BatchNormalization" and len(node.output) > 1:
+            raise LipjaxError("training mode is not supported")
+        else:
+            first, corners = len(self.builder.nodes), self._at_corners(node)
+            outputs = READERS[node.op_type](call)
+            if corners:
+                _allow_for(self.builder, corners, first)
+        if call.unread:
+            raise LipjaxError(f"the attribute {min(call.unread)} is not supported")
+        self.values.update(zip(node.output, outputs if isinstance(outputs, list) else [outputs], strict=False))
 
 
 def to_graph(model: onnx.ModelProto) -> Graph:
-    name, shape, _ = network_input(model)
-    opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), 1)
-    builder = Builder(shape)
-    values: dict[str, Value] = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
-    values[name] = builder.last
+    reading = _Reading(model)
     for index, node in enumerate(model.graph.node):
         try:
             with np.errstate(all="ignore"):
-                values.update(zip(node.output, _read_node(node, builder, values, opset), strict=False))
+                reading.read(node)
         except Exception as error:  # A malformed node fails in NumPy, JAX or onnx in ways that share no base class.
             cause = str(error) if isinstance(error, LipjaxError) else f"it is malformed ({error!r:.200})"
             raise LipjaxError(f"{node.op_type} node {node.name or index!r}: {cause}") from error
-    output = values.get(model.graph.output[0].name)
+    output = reading.values.get(model.graph.output[0].name)
     if not isinstance(output, Tensor):
         raise LipjaxError("the network's output does not depend on its input, or is not supported")
-    graph = builder.finish(output)
+    graph = reading.builder.finish(output)
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(graph)):
         raise LipjaxError("the network's weights hold NaN or infinity, or are too large for float32")
     return graph

@@ -35,7 +35,7 @@ def portable(graph: Graph) -> Graph:
     builder = Builder(_as_image(graph.shapes[0]))
     # Each tensor has its old values in their old order, and is reshaped only where an operator needs that.
     tensors = [builder.last]
-    for (operator, inputs), (weight, bias), shape in zip(graph.nodes, graph.weights, graph.shapes[1:], strict=True):
+    for (operator, inputs), (weight, bias, *_), shape in zip(graph.nodes, graph.weights, graph.shapes[1:], strict=True):
         first = tensors[inputs[0]]
         if isinstance(operator, Reshape):
             tensors.append(first)

@@ -22,7 +22,7 @@ import lipjax
 from lipjax.api import streams
 from lipjax.cli import options
 from lipjax.cli.main import run
-from lipjax.data import journal, tables
+from lipjax.data import journal, parquet, tables
 from lipjax.data.columns import Columns
 from lipjax.data.results import read_results
 from lipjax.data.rows import Share
@@ -115,11 +115,12 @@ def test_many_files_of_any_kind_give_one_result_in_order():
 
 @pytest.mark.parametrize(("owner", "name"), [(journal.Journal, "record"), (pq.ParquetWriter, "write_table")])
 def test_a_full_disk_loses_nothing(owner, name, monkeypatch, capsys):
-    Path("out.parquet").write_text("earlier")
+    assert run(["predict", *CERTIFY[1:]]) == 0
+    earlier = Path("out.parquet").read_bytes()
     failing_after(monkeypatch, owner, name, 12, OSError(errno.ENOSPC, "No space left on device"))
     assert run(CERTIFY) == 1
     assert "No space left on device. Finished rows are kept" in capsys.readouterr().err
-    assert Path("out.parquet").read_text() == "earlier"
+    assert Path("out.parquet").read_bytes() == earlier
     time.sleep(0.5)
     computed = failing_after(monkeypatch, streams.Pipeline, "computed", 99, None)
     assert run([*CERTIFY, "--resume"]) == 0
@@ -237,6 +238,6 @@ def test_kept_columns_are_never_changed_or_taken_for_results(capsys):
 
 
 def test_a_failed_read_keeps_what_is_done(monkeypatch):
-    failing_after(monkeypatch, tables, "_arrow_texts", 9, OSError(errno.EIO, "Input/output error"))
+    failing_after(monkeypatch, parquet, "_texts", 9, OSError(errno.EIO, "Input/output error"))
     assert run(CERTIFY) == 1
     assert len(list(Path().glob("*.unfinished/*.arrow"))) == 9

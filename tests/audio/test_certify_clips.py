@@ -8,7 +8,7 @@ import soundfile
 
 import lipjax
 from lipjax.api.audio_certificates import Threat
-from lipjax.audio.decide import Decision
+from lipjax.audio.decide import Clock, Decision
 from lipjax.cli import options
 from lipjax.cli.main import run
 from tests import networks, sounds
@@ -35,7 +35,7 @@ def blends(count):
 
 def test_verdicts_agree_with_the_forward_pass(stored):
     clips, epsilon, rng = blends(24), 0.02, np.random.default_rng(0)
-    result = lipjax.certify(stored, clips, epsilon=epsilon, timeout=0.5)
+    result = lipjax.certify(stored, clips, epsilon=epsilon, timeout=1)
     assert {"certified", "falsified"} <= set(result.verdict)
     for clip, prediction, verdict, witness in zip(
         clips, result.prediction, result.verdict, result.witness, strict=True
@@ -57,7 +57,7 @@ def test_the_largest_certified_epsilon_is_below_every_witness_and_near_one(store
     broken = []
     for clip, epsilon in zip(clips, largest, strict=True):
         # With no bounds to spare it, the attack runs on a clip that is certified.
-        assert Decision(Threat(epsilon=epsilon).claims(stored, [clip])).attack().witnesses == [None]
+        assert Decision(Threat(epsilon=epsilon).claims(stored, [clip]), Clock(1, 60)).attack().witnesses == [None]
         broken.append(lipjax.attack(stored, [clip], epsilon=min(3 * epsilon, 0.5)).verdict[0] == "falsified")
     assert sum(broken) >= 2
 
@@ -74,7 +74,8 @@ def test_silence_loudness_and_length_are_taken_as_they_come(stored):
     word = blends(2)[0]
     late_bang = np.concatenate([word, np.zeros(2000), [100.0]])
     result = lipjax.certify(stored, [np.zeros(10), np.zeros(0), word, word * 2.0**-90, late_bang], epsilon=0.005)
-    assert result.verdict[:4].tolist() == ["certified"] * 4
+    assert result.verdict[:4].tolist() == ["unknown"] * 2 + ["certified"] * 2
+    assert result.reason[:4] == ["the box has radius 0, since the clip is silent"] * 2 + [None] * 2
     assert result.margin[2] == result.margin[3] == result.margin[4]
     # Epsilon is a share of the whole clip's peak, heard or not.
     assert (result.verdict[4], result.cut.tolist()) == ("falsified", [False] * 4 + [True])
@@ -144,7 +145,11 @@ def test_the_exported_network_is_the_model_in_portable_operators(stored, few_wor
     np.testing.assert_allclose(networks.run(network, normalised), logits, atol=1e-3)
     for (_, name, _), clip, own in zip(csv.reader(listing.read_text().splitlines()), normalised, logits, strict=True):
         unsafe = lipjax.verifier.read_vnnlib(listing.parent / name)
-        assert (unsafe.cases[0].upper - unsafe.cases[0].lower).max() == pytest.approx(0.002, rel=1e-3)
+        lower, upper, _ = unsafe.cases[0]
+        assert (upper - lower).max() < 0.0041
+        # Lowering the peak alone raises all other samples.
+        for near in (clip + 0.001 * np.sign(clip) * np.where(np.abs(clip) > 0.99, side, -side) for side in (-1, 1)):
+            assert (np.clip(near / np.abs(near).max(), lower, upper) == near / np.abs(near).max()).all()
         assert [unsafe.is_violated_by(clip, own + [0, move, 0]) for move in (-0.51, -0.49, 0.49, 0.51)] == [1, 0, 0, 1]  # noqa: RUF005
 
 

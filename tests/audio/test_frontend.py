@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lipjax.audio.architectures import range_for, spectrogram_network, waveform_network
+from lipjax.audio.network import Noise
 from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds.crown import enclose_by_crown, least_values
 from lipjax.verifier.bounds.intervals import enclose
@@ -25,7 +26,7 @@ CLIPS = {
     "a faint tone after a click": np.maximum(np.eye(LENGTH)[0], 0.02 * sounds.tone(1500)[:LENGTH]),
     "a constant": np.ones(LENGTH),
 }
-region_of = tiered(lambda network, clip, radius: network.region(clip[:, None], radius[None], "waveform"))
+region_of = tiered(lambda network, clip, radius: network.region(clip[:, None], Noise(radius[None], 1), "waveform"))
 
 
 def neighbours(clip, epsilon):
@@ -72,7 +73,7 @@ def test_the_region_holds_the_features_of_every_neighbour(name, epsilon, range_d
 
 def test_the_gain_alone_moves_the_features_along_the_swing():
     network, clip = spectrogram_network(LENGTH, 80, 4, 2, 0), np.float32(sounds.tone(1000)[:LENGTH] / 2)
-    ball = tiered(lambda c: network.front.region(c[:, None], np.zeros(1, np.float32), np.float32([1.02])))(clip).ball
+    ball = tiered(lambda c: network.front.region(c[:, None], *np.float32([[0], [0], [1.02]])))(clip).ball
     moved = sounds.librosa_features(network.front, 1.02 * clip.astype(float)) - ball.centre[0, 0, ..., 0]
     assert (np.abs(moved - ball.swing[0, 0, ..., 0]) <= ball.slack[0, 0, ..., 0]).all()
     assert moved.max() == pytest.approx(ball.swing.max(), rel=0.01)
@@ -130,7 +131,7 @@ def test_bounds_over_a_ball_are_the_float64_optimum_of_a_linear_network(window):
 def test_noise_along_a_broadband_clip_nearly_spends_the_budget():
     # Any signs have the same energy, and noise that is a multiple of the clip moves every band straight outwards.
     front, clip = spectrogram_network(LENGTH, 80, 4, 2, 0).front, CLIPS["full-scale noise"]
-    sizes = np.float32([0.02]), np.float32([1])
+    sizes = np.float32([[0.02], [0.02], [1]])
     ball = tiered(lambda c: front.region(c[:, None], *sizes))(np.float32(clip)).ball
     centre, slack, up, _, _ = (part[0, 0, ..., 0] for part in ball)
     spent = (sounds.librosa_features(front, 1.02 * clip) - centre - slack) / up

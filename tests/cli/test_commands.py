@@ -99,7 +99,7 @@ def test_a_text_cannot_command_the_terminal(capsys):
         ("certify news one.csv --text-column body --out old.csv", "no column is named 'body'"),
         ("certify news one.csv --label-column y --out old.csv", "no column is named 'y'"),
         ("certify news late.jsonl --out old.csv", "late.jsonl: line 3 has a null text"),
-        ("certify news one.csv --out old.csv", "does not know the label 'spam'"),
+        ("certify news one.csv --out old.csv", "one.csv: line 2 has the label 'spam'"),
         ("certify news old.csv --out old.csv", "is also the input"),
         ("certify news one.csv --out old.xyz", "unknown kind of result file"),
         ("certify nothing one.csv --out old.csv", "nothing: no such model"),
@@ -118,7 +118,7 @@ def test_a_mistake_gets_one_line_and_loses_nothing(arguments, message, capsys, t
     monkeypatch.setattr(tables, "BATCH_ROWS", 1)
     write_csv("one.csv", ("text", "label"), ("a", "spam"))
     write_csv("two.csv", ("text", "label"), ("a", "spam"), ("b", "ham"))
-    write_csv("old.csv", ["text"], ["earlier"])
+    write_csv("old.csv", ["text", "prediction", "model", "lipjax"], ["earlier", "", "", ""])
     (tmp_path / "late.jsonl").write_text('{"text": "a"}\n{"text": "b"}\n{"text": null}')
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert run(arguments.split()) != 0
@@ -169,7 +169,7 @@ def test_a_witness_is_shown_with_its_edits_marked(capsys):
         ("certify --method exact --max-k 2", "radius witness witness_distance", "undecided"),
         ("certify --method brute-force", "radius witness witness_distance", "undecided"),
         ("certify --method ibp", "radius", "verified accuracy"),
-        ("certify --method rs-del --confidence 0.99", "radius confidence", "99 % confidence"),
+        ("certify --method rs-del --confidence 0.99", "radius confidence own_prediction", "99 % confidence"),
         ("attack", "witness witness_distance", "accuracy under attack"),
     ],
 )

@@ -42,7 +42,7 @@ def test_another_rate_is_resampled_and_a_long_clip_is_cut(name, rate, tmp_path):
     soundfile.write(tmp_path / name, sounds.tone(500, 2, rate) / 2, rate)
     clip = heard(tmp_path / name)
     np.testing.assert_allclose(clip.samples[0, 200:], sounds.tone(500)[200:] / 2, atol=0.02)
-    assert (clip.length.tolist(), clip.cut.tolist()) == ([16000], [True])
+    assert (clip.own_length.tolist(), clip.cut.tolist()) == ([2 * rate], [True])
 
 
 def test_a_clip_that_cannot_be_read_is_named(tmp_path):
@@ -97,7 +97,7 @@ def test_speech_commands_is_read_by_its_lists(tmp_path):
     assert list_clips(tmp_path, Selection("train", ("yes",))).labels == ["yes", "yes"]
     clips, labels, _ = list_clips(tmp_path, Selection("test", ("yes", "no"), unknown=True))
     assert (labels, clips[-1].name) == (["unknown", "yes", "silence"], "_background_noise_/tap.wav#t=1,2")
-    assert hear(clips[-1:], 8000, 8000).length == 8000
+    assert hear(clips[-1:], 8000, 8000).own_length == 8000
 
 
 def test_without_lists_no_speaker_is_in_two_splits(shared):

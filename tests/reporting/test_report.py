@@ -92,7 +92,7 @@ def test_the_figures_are_the_commands(capsys):
         "exact",
         summary["model"],
         "6",
-        "accuracy",
+        "accuracy on the 5 rows with known labels",
         *(f"{100 * x:.1f}" for x in summary["verified_accuracy"]),
     ]
     assert page.texts["h2"] == ["Texts", "Randomised deletion"]

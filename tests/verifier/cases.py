@@ -42,7 +42,7 @@ CASES = {
     "mean-ceil": (IMAGE, lambda n: n.AveragePool(n.x, pads=[1, 1, 0, 0], ceil_mode=1, **POOL)),
     "mean-ceil-with-pad": (
         IMAGE,
-        lambda n: n.AveragePool(n.x, pads=[1, 1, 0, 0], ceil_mode=1, count_include_pad=1, **POOL),
+        lambda n: n.AveragePool(n.x, pads=[1, 1, 1, 1], ceil_mode=1, count_include_pad=1, **POOL),
     ),
     "max1d": (SOUND, lambda n: n.MaxPool(n.Relu(n.x), kernel_shape=[5], strides=[4])),
     "max-negative-padded": (IMAGE, lambda n: n.MaxPool(n.Sub(n.x, 9.0), pads=[1, 1, 2, 0], **POOL)),
@@ -60,6 +60,12 @@ CASES = {
     "batch-norm": (IMAGE, lambda n: n.BatchNormalization(n.x, [2.0, -1], [0.5, 1], [3.0, -1], [4, 0.01], epsilon=0.1)),
     "smooth": ([1, 5], lambda n: n.Tanh(n.dense(n.Sigmoid(n.Mul(n.dense(n.x, 5, 5), 6.0)), 5, 4))),
     "piecewise": ([1, 9], lambda n: n.Abs(n.Min(n.LeakyRelu(n.Clip(n.x, -0.5, 0.7), alpha=0.2), 0.4))),
+    "far-limits": ([1, 4], lambda n: n.Clip(n.x, -1e30, 3.4e38)),
+    "length": (IMAGE, lambda n: n.ReduceL2(n.Add(n.x, 3.0), [-1], keepdims=0)),
+    "folded-weights": (
+        [1, 3],
+        lambda n: n.Add(n.MatMul(n.x, n.MatMul(n.normal(3, 5), n.normal(5, 2))), n.Exp([0.3, 1])),
+    ),
     "slice": (IMAGE, lambda n: n.Slice(n.x, [-2, 1], [-99, 99], [2, -1], [-2, 3])),
     "gather-split-concat": (
         IMAGE,

@@ -82,7 +82,18 @@ def test_what_is_not_supported_is_refused_by_name(make, message, tmp_path):
         verifier.read_onnx(net.save(tmp_path))
 
 
-def test_weights_in_other_files_are_never_read(tmp_path):
-    onnx.save(networks.mlp([2, 2]).model(), tmp_path / "net.onnx", save_as_external_data=True, size_threshold=0)
-    with pytest.raises(LipjaxError, match="other files"):
-        verifier.read_onnx(tmp_path / "net.onnx")
+def test_weights_in_other_files_are_read_only_from_the_networks_folder(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    rows, options = np.ones((1, 2)), {"save_as_external_data": True, "size_threshold": 0, "location": "w.data"}
+    onnx.save(networks.mlp([2, 2]).model(), folder / "net.onnx", **options)
+    expected = networks.run(networks.mlp([2, 2]).model(), rows)
+    np.testing.assert_allclose(verifier.read_onnx(folder / "net.onnx")(rows), expected, atol=1e-6)
+    (folder / "w.data").rename(tmp_path / "w.data")
+    (folder / "w.data").symlink_to(tmp_path / "w.data")
+    for location in ("w.data", "../w.data", str(tmp_path / "w.data"), "missing"):
+        model = onnx.load(folder / "net.onnx", load_external_data=False)
+        for tensor in model.graph.initializer:
+            tensor.external_data[0].value = location
+        (folder / "other.onnx").write_bytes(model.SerializeToString())
+        with pytest.raises(LipjaxError, match="not a file in its folder"):
+            verifier.read_onnx(folder / "other.onnx")

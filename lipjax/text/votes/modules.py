@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -25,6 +26,28 @@ _BLOCK = 512
 def shares(module: Any, windows: Int[Array, "windows width"]) -> Float[Array, "windows classes"]:
     with jax.default_matmul_precision("highest"), jax.numpy_rank_promotion("allow"):
         return jax.nn.softmax(jax.vmap(lambda window: module(window))(windows).astype(jnp.float32))
+
+
+@jax.jit
+def _of_block(function: nnx.Module, windows: Array) -> Array:
+    # Kept apart from what surrounds it, so that XLA fuses it the same way in every program.
+    votes = jnp.rint(FULL_VOTE * jnp.nan_to_num(shares(function, stored(windows))))
+    return stored(votes.astype(jnp.int32))
+
+
+def _in_this_program(function: nnx.Module, blocks: Array) -> Array:
+    return jax.lax.map(partial(jax.custom_batching.sequential_vmap(_of_block), function), blocks)
+
+
+def _on_the_host(function: nnx.Module, blocks: Array) -> Array:
+    """An accelerator's compiler picks kernels by timing them, so two of its programs may round one window apart."""
+
+    def run(function: nnx.Module, blocks: Any) -> np.ndarray:
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            return np.stack([_of_block(function, block) for block in np.asarray(blocks)])
+
+    shape = jax.eval_shape(_in_this_program, function, blocks)
+    return jax.pure_callback(run, shape, function, blocks, vmap_method="sequential")
 
 
 def _arrays(module: nnx.Module) -> dict[str, Any]:
@@ -62,16 +85,11 @@ class ModuleVotes(WindowVotes):
         _require_usable(self.function, n_classes, width)
 
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
-        @jax.custom_batching.sequential_vmap
-        def of_block(function: nnx.Module, windows: Array) -> Array:
-            # Kept apart from what surrounds it, so that XLA fuses it the same way in every program.
-            votes = jnp.rint(FULL_VOTE * jnp.nan_to_num(shares(function, stored(windows))))
-            return stored(votes.astype(jnp.int32))
-
         windows = jnp.stack(taps, axis=-1).reshape(-1, self.width)
         blocks = jnp.pad(windows, ((0, -len(windows) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, self.width)
-        votes = jax.lax.map(lambda block: of_block(self.function, block), blocks).reshape(-1, self.n_classes)
-        return jnp.moveaxis(votes[: len(windows)].reshape(*taps[0].shape, -1), -1, 1)
+        function = jax.lax.stop_gradient(self.function)
+        votes = jax.lax.platform_dependent(function, blocks, cpu=_in_this_program, default=_on_the_host)
+        return jnp.moveaxis(votes.reshape(-1, self.n_classes)[: len(windows)].reshape(*taps[0].shape, -1), -1, 1)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {name: np.asarray(variable[...]) for name, variable in _arrays(self.function).items()}

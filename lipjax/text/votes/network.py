@@ -2,7 +2,7 @@
 
 import abc
 from functools import reduce
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +36,9 @@ class Votes(Network):
     def per_edit(self) -> int:
         """G, the most that one edit moves a margin."""
 
+    def _in_votes(self, steps: Any) -> Any:
+        return steps * (1 / self.steps_per_vote)  # Exact, which a quotient on an accelerator is not.
+
     def _head_start(self) -> Array | np.ndarray:
         if self.bias is None:
             return np.zeros(self.n_classes, np.int32)  # Spares a small batch three trips to the device.
@@ -47,7 +50,7 @@ class Votes(Network):
     def _left_after(self, lead: Array, loss: Array) -> Array:
         """A lead less a loss, in votes. Integers below 2^24 are exact, and only larger ones pay for rounding."""
         size = jnp.abs(lead.astype(jnp.float32)) + loss
-        return (lead.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20)) / self.steps_per_vote
+        return self._in_votes(lead.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20))
 
     def _left_by_budget(self, leads: np.ndarray, max_k: int) -> np.ndarray:
         """[texts, max_k]: each text's least lead, in votes, less what 1 to max_k edits can take."""

@@ -105,7 +105,7 @@ class NgramVotes(Votes):
             return pairwise_sum(stored(votes), axis=0).T
 
     def linear_scores(self, totals: Any, leader: Any) -> Any:
-        return self.contest.standings(totals, leader) / self.steps_per_vote
+        return self._in_votes(self.contest.standings(totals, leader))
 
     def _whole_logits(self, tokens: Array) -> Array:
         require_range("the length of a text in a kernel", len(tokens), 0, _LONGEST_IN_KERNEL)
@@ -114,7 +114,7 @@ class NgramVotes(Votes):
         return stored(self.contest.logits(stored(totals), self._head_start()))
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return self._whole_logits(tokens).astype(jnp.float32) / self.steps_per_vote
+        return self._in_votes(self._whole_logits(tokens).astype(jnp.float32))
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         return self._left_after(self.contest.least_lead(self._whole_logits(tokens)), self._loss(k))
@@ -129,7 +129,7 @@ class NgramVotes(Votes):
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         head_start = np.asarray(self._head_start())
-        return self.contest.logits(self._batch_totals(tokens), head_start) / self.steps_per_vote
+        return self._in_votes(self.contest.logits(self._batch_totals(tokens), head_start))
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         logits = self.batch_logits(tokens)

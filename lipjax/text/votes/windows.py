@@ -75,7 +75,7 @@ class WindowVotes(Votes):
         return jnp.minimum(jnp.maximum(self.cast(taps), 0), ceiling[:, None]).astype(jnp.int16)
 
     def linear_scores(self, totals: Any, leader: Any) -> Any:
-        return totals / FULL_VOTE
+        return self._in_votes(totals)
 
     def _all_votes(self, tokens: Array) -> Array:
         reach = self.width - 1
@@ -84,7 +84,7 @@ class WindowVotes(Votes):
         return votes * first_of_kind(taps_of(padded, self.width))[:, None] if self.once else votes
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return (self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32) / FULL_VOTE
+        return self._in_votes((self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32))
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         votes = self._all_votes(tokens)

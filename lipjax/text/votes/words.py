@@ -58,7 +58,7 @@ class WordVotes(Votes):
         return jnp.where(votes, jnp.clip(scores + FULL_VOTE // 2, 0, FULL_VOTE), 0).sum(axis=-2)
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return (self.tally(tokens) + self._head_start()).astype(jnp.float32) / FULL_VOTE
+        return self._in_votes((self.tally(tokens) + self._head_start()).astype(jnp.float32))
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
         totals = self.tally(tokens) + self._head_start()

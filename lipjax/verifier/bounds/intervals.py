@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import round_up, rounding_allowance
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.bounds.regions import Ball, Region, ball_reach
 from lipjax.verifier.bounds.rewriting import Larger
 from lipjax.verifier.graph import Affine, Graph, Operator, Shape, Weights
@@ -65,17 +66,22 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     # Pulling coefficients back through the operator, and adding them to other nodes', rounds too.
     fan_out = operator.fan_out(weight, shape, *(x.lower.shape[:-1] for x in inputs))
     if isinstance(roundings, int) and roundings == 0:
-        moved = _monotone(operator, weights, *inputs)
-        return moved if fan_out == 1 else moved._replace(noise=rounding_allowance(moved.deviation, fan_out + n_nodes))
+        same = _monotone(operator, weights, *inputs)
+        return same if fan_out == 1 else same._replace(noise=rounding_allowance(same.deviation, fan_out + n_nodes))
 
     middles = [x.lower / 2 + x.upper / 2 for x in inputs]
     radii = [jnp.maximum(x.upper - middle, middle - x.lower) for x, middle in zip(inputs, middles, strict=True)]
     middle, centre = _side_by_side(lambda *x: operator.apply(weights, *x), middles, [x.centre for x in inputs])
     radius, deviation = _side_by_side(lambda *x: operator.absolute(weight, *x), radii, [x.deviation for x in inputs])
-    # Rounding to nearest loses half a unit a step, so one allowance covers this run and the one that is bounded.
     floored = None if weight is None else jnp.abs(weight) + _LEAST_FACTOR
     size = operator.magnitude(floored, *(magnitude + _LEAST_FACTOR for magnitude in magnitudes))
-    error = rounding_allowance(size + jnp.abs(bias), roundings)
+    # It covers this run and the one that is bounded.
+    error = rounding_allowance(size + jnp.abs(bias), accuracy().two_runs * (roundings + 4) - 4)
+    if weights.weight_doubt is not None:
+        moved = operator.absolute(weights.weight_doubt + _LEAST_FACTOR, *(x + _LEAST_FACTOR for x in magnitudes))
+        error += round_up(moved, 2 * roundings)
+    if weights.bias_doubt is not None:
+        error += round_up(weights.bias_doubt[..., None], roundings)
     error = jax.lax.stop_gradient(error)
     below = above = radius
     if (ball := inputs[0].ball) and isinstance(operator, Conv) and operator.groups == shape[0] == 1:
@@ -105,7 +111,7 @@ def _monotone(operator: Operator, weights: Weights, *inputs: Enclosure) -> Enclo
 def enclose_input(graph: Graph, region: Region) -> Enclosure:
     if region.ball is None:
         return as_source(region.lower, region.upper, region.centre, len(graph.nodes))
-    (centre, slack, up, down, swing), roundings = region.ball, graph.n_inputs + len(graph.nodes) + 16
+    (centre, slack, up, down, swing), roundings = region.ball, graph.n_inputs + len(graph.nodes) + 32
     # A sum along the swing may cancel, so its error is paid for in the slack.
     slack, up, down = (round_up(part, roundings) for part in (slack + rounding_allowance(swing, roundings), up, down))
     return Enclosure(region.lower, region.upper, centre, slack, Ball(centre, slack, up, down, swing))
@@ -135,12 +141,13 @@ def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
 
 def _floor(operator: Affine, weights: Weights, inputs: list[Enclosure]) -> Array:
     """A sum of non-negative terms stays above its bias however it is rounded, which a logarithm needs to know."""
-    positive: ArrayLike = weights.weight is None or jnp.all(weights.weight >= 0)
+    weight_doubt, bias_doubt = (0 if doubt is None else doubt for doubt in weights[2:])
+    positive: ArrayLike = weights.weight is None or jnp.all(weights.weight >= weight_doubt)
     if isinstance(operator, Sum) and operator.subtract:
         positive = False
     for x in inputs:
         positive &= jnp.all(x.lower.reshape(-1, x.lower.shape[-1]) >= 0, axis=0)
-    bias = jnp.zeros(()) if weights.bias is None else weights.bias[..., None]
+    bias = jnp.zeros(()) if weights.bias is None else (weights.bias - bias_doubt)[..., None]
     floor = jnp.where(bias >= 0, bias * (1 - 2.0**-20), -jnp.inf)
     rank = max(floor.ndim, 1)
     return jnp.where(jax.lax.broadcast_to_rank(jnp.asarray(positive), rank), floor, -jnp.inf)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import operator_norm_bound, round_up, vector_norm_bound
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.bounds.crown import lowest_value
 from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose
 from lipjax.verifier.bounds.regions import Region
@@ -53,7 +54,10 @@ def _next_radius(graph: Graph, known: list[Enclosure], radii: list[Array]) -> Ar
         slopes = (operator.derivative(lower),) if isinstance(operator, Sqrt) else operator.slopes(lower, upper)
         moved = jnp.abs(jnp.stack(slopes)).reshape(-1, lower.shape[-1]).max(axis=0) * radii[inputs[0]]
     noise = known[number].noise
-    return round_up(moved + (0 if noise is None else _length(noise)), 32)
+    # A derivative is a quotient of exponentials at worst.
+    return round_up(
+        moved + (0 if noise is None else _length(noise)), 32 + accuracy().quotient + 3 * accuracy().logistic
+    )
 
 
 @jax.jit

@@ -44,9 +44,9 @@ def without_max_pools(graph: Graph) -> Graph:
         return graph
     builder = Builder(graph.shapes[0])
     tensors = [builder.last]
-    for (operator, inputs), (weight, bias) in zip(graph.nodes, graph.weights, strict=True):
+    for (operator, inputs), weights in zip(graph.nodes, graph.weights, strict=True):
         if not isinstance(operator, MaxPool):
-            tensors.append(builder.add(operator, *(tensors[number] for number in inputs), weight=weight, bias=bias))
+            tensors.append(builder.add(operator, *(tensors[number] for number in inputs), **weights._asdict()))
         elif inputs[0] and (before := graph.nodes[inputs[0] - 1]).operator == Relu():
             # The two commute, and a ReLU after the pool has fewer neurons to relax.
             tensors.append(builder.add(Relu(), _tournament(builder, operator, tensors[before.inputs[0]])))

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from lipjax.errors import LipjaxError
+from lipjax.verifier.onnx_models import load_model
 
 MAX_UNPACKED_BYTES = 2**31
 _FEW_INPUTS = 20  # Up to here, alpha-beta-CROWN's own automatic mode splits the input.
@@ -73,11 +73,9 @@ def _windows(graph: onnx.GraphProto) -> list[Window]:
 
 
 def prepare(folder: Path, network: Path, property: Path, deadline: float) -> Job:
-    copies = _unpack(network, folder / "network.onnx"), _unpack(property, folder / "property.vnnlib")
-    try:
-        graph = onnx.load_model_from_string(copies[0].read_bytes()).graph
-    except DecodeError as error:
-        raise LipjaxError(f"{network}: is not an ONNX file") from error
+    model, copies = load_model(network), (folder / "network.onnx", _unpack(property, folder / "property.vnnlib"))
+    copies[0].write_bytes(model.SerializeToString())
+    graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     shapes = [value.type.tensor_type.shape.dim for value in graph.input if value.name not in weights]
     inputs = sum(math.prod(max(1, axis.dim_value) for axis in shape) for shape in shapes)

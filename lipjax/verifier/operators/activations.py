@@ -10,10 +10,12 @@ from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz import rounding_allowance
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.graph import Emit, Operator, Tensor, Weights
 from lipjax.verifier.operators.reading import Call, Reader
 
@@ -46,6 +48,11 @@ class Activation(Operator):
     absolute_error: ClassVar[float] = 0.0
     """What runtimes may add to the relative error of `error`."""
 
+    @property
+    def units_off(self) -> int:
+        """The backend's worst error in the function, in units in the last place."""
+        return 4
+
     @abc.abstractmethod
     def function(self, z: Array) -> Array: ...
 
@@ -64,7 +71,7 @@ class Activation(Operator):
 
     def error(self, magnitude: Array) -> Array:
         """How far a float32 implementation may be from a true value of this magnitude."""
-        return rounding_allowance(magnitude, 4) + self.absolute_error
+        return rounding_allowance(magnitude, self.units_off) + self.absolute_error
 
     @staticmethod
     def _extremes(values: list[Array]) -> tuple[Array, Array]:
@@ -138,6 +145,32 @@ class Relu(Activation):
         return Lines(slope, slope * centre - image, chord, above)
 
 
+@dataclass(frozen=True)
+class Limit(Activation):
+    """max(z, at) for side 1, and min(z, at) for side -1."""
+
+    at: float
+    side: int
+
+    def function(self, z: Array) -> Array:
+        return (jnp.maximum if self.side > 0 else jnp.minimum)(z, self.at)
+
+    def derivative(self, z: Array) -> Array:
+        return (self.side * z > self.side * self.at).astype(z.dtype)
+
+    def touching(self, slope: Array) -> list[Array]:
+        return [jnp.full_like(slope, self.at)]
+
+    def is_open(self, lower: Array, upper: Array) -> Array:
+        return ~((lower > self.at) | (upper < self.at))
+
+    def split_point(self, lower: Array, upper: Array) -> Array:
+        return jnp.clip(self.at, lower, upper)
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("Max" if self.side > 0 else "Min", *inputs, np.float32(self.at))
+
+
 def _tanh_touching(slope: Array) -> Array:
     """The z >= 0 with 1 - tanh(z)^2 = slope, in a form that stays accurate for a tiny slope."""
     slope = jnp.clip(slope, 1e-37, 1)
@@ -147,6 +180,10 @@ def _tanh_touching(slope: Array) -> Array:
 @dataclass(frozen=True)
 class Tanh(Activation):
     absolute_error = 2.0**-20
+
+    @property
+    def units_off(self) -> int:
+        return accuracy().tanh
 
     def function(self, z: Array) -> Array:
         return jnp.tanh(z)
@@ -162,6 +199,10 @@ class Tanh(Activation):
 @dataclass(frozen=True)
 class Sigmoid(Activation):
     absolute_error = 2.0**-20
+
+    @property
+    def units_off(self) -> int:
+        return accuracy().logistic
 
     def function(self, z: Array) -> Array:
         return jax.nn.sigmoid(z)
@@ -224,6 +265,10 @@ class Log(Activation):
     """An interval that reaches 0 gives NaN or infinity, and so no proof."""
 
     absolute_error = 2.0**-20
+
+    @property
+    def units_off(self) -> int:
+        return accuracy().log
 
     def function(self, z: Array) -> Array:
         return jnp.log(z)

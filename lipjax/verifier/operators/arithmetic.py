@@ -9,10 +9,15 @@ import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.graph import Affine, Builder, Emit, Shape, Tensor, Weights
-from lipjax.verifier.operators.activations import Relu, Square
+from lipjax.verifier.operators.activations import Limit, Relu, Square
 from lipjax.verifier.operators.reading import Call, Reader, Value
 from lipjax.verifier.operators.windows import Window, pointwise
+
+_FAR = 2.0**20
+# A runtime may add a Sum's terms in any order, and the allowance of each addition has room for so many.
+_MOST_TERMS = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,7 @@ class Scale(Affine):
         return weight[..., None] * jax.lax.broadcast_to_rank(inputs[0], weight.ndim + 1)
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
-        return 8  # The network may divide, or derive the weight from a variance.
+        return accuracy().quotient + 4  # The network may divide, or derive the weight from a variance.
 
     def window(self, weight: Any, *inputs: Shape) -> Window | None:
         same_everywhere = np.prod(weight.shape[2:]) == 1 and np.broadcast_shapes(weight.shape, inputs[0]) == inputs[0]
@@ -82,9 +87,10 @@ def _operands(call: Call) -> list[Any]:
 
 
 def _read_sum(call: Call) -> Value:
-    return reduce(
-        lambda a, b: add(call.builder, a, b), sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
-    )
+    terms = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
+    if len(terms) > _MOST_TERMS:
+        raise LipjaxError(f"a sum of more than {_MOST_TERMS} tensors is not supported; write it as several")
+    return reduce(lambda a, b: add(call.builder, a, b), terms)
 
 
 def _read_sub(call: Call) -> Tensor:
@@ -126,9 +132,12 @@ def _read_batch_norm(call: Call) -> Tensor:
 def _limited(builder: Builder, tensor: Tensor, limit: Any, side: int) -> Tensor:
     """max(x, limit) for side 1 and min(x, limit) for side -1, through a ReLU that the search can split."""
     limit, sign = np.asarray(limit, float), np.array(float(side))
-    if (side * limit < -1e38).all():
-        same_shape = np.broadcast_shapes(tensor.shape, limit.shape) == tensor.shape
-        return tensor if same_shape else scale(builder, tensor, np.ones(limit.shape))
+    at = float(limit.flat[0])
+    # Subtracting a far limit would round the input away. No float32 lies beyond the largest.
+    if side * at < -_FAR and (limit == at).all():
+        if np.broadcast_shapes(tensor.shape, limit.shape) != tensor.shape:
+            tensor = scale(builder, tensor, np.ones(limit.shape))
+        return tensor if abs(at) >= np.finfo(np.float32).max.item() else builder.add(Limit(at, side), tensor)
     if side == 1:
         return scale(builder, builder.add(Relu(), scale(builder, tensor, sign, -limit)), sign, limit)
     return builder.add(Sum(subtract=True), tensor, builder.add(Relu(), scale(builder, tensor, -sign, -limit)))

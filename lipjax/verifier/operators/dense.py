@@ -80,8 +80,10 @@ def _read_gemm(call: Call) -> Tensor:
         if isinstance(value, Tensor):
             factors.append(swap_last_axes(builder, value) if flip else value)
         else:
-            factors.append(alpha * (value.T if flip else value).astype(float))
+            factors.append(value.T if flip else value)
     product, offset = _product(builder, *factors), call.inputs[2] if len(call.inputs) > 2 else None
+    # Not folded into the matrix, since a run's product may overflow or underflow before it is scaled.
+    product = product if alpha == 1 else scale(builder, product, np.array(alpha))
     if offset is None:
         return product
     return add(

@@ -9,8 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
+from lipjax.lipschitz.accuracy import accuracy
 from lipjax.runtime.primitives import pairwise_sum
 from lipjax.verifier.graph import Affine, Emit, Operator, Shape, Tensor, Weights
+from lipjax.verifier.operators.activations import Sqrt, Square
 from lipjax.verifier.operators.arithmetic import scale
 from lipjax.verifier.operators.convolution import Sliding
 from lipjax.verifier.operators.reading import Call, Reader
@@ -26,7 +28,7 @@ class AveragePool(Sliding):
         return pairwise_sum(unfold(inputs[0], self.geometry), axis=2) / self.geometry.taps
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
-        return self.geometry.taps + 4
+        return self.geometry.taps + accuracy().quotient
 
     def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
         return emit("AveragePool", *inputs, count_include_pad=1, **self.geometry.onnx_attributes())
@@ -107,13 +109,11 @@ def _read_pool_window(call: Call) -> tuple[Window, Window]:
 
 def _read_average_pool(call: Call) -> Tensor:
     (window, declared), spatial = _read_pool_window(call), call.tensor().shape[2:]
-    counted = sources(window, spatial)
-    if call.require("count_include_pad", 0, 1):
-        padded = tuple((np.array(spatial) + declared.before + declared.after).tolist())
-        extra = tuple((np.array(window.after) - declared.after).tolist())
-        counted = sources(window.unpadded()._replace(after=extra), padded)
+    with_padding = call.require("count_include_pad", 0, 1)
+    if with_padding and window != declared:
+        raise LipjaxError("runtimes disagree on count_include_pad where ceil_mode adds a window; use pads")
     mean = call.builder.add(AveragePool(window), call.tensor())
-    counts = (counted >= 0).sum(axis=0).reshape(mean.shape[2:])
+    counts = ((sources(window, spatial) >= 0) | bool(with_padding)).sum(axis=0).reshape(mean.shape[2:])
     return mean if (counts == window.taps).all() else scale(call.builder, mean, window.taps / counts)
 
 
@@ -127,8 +127,8 @@ def _read_global(call: Call, operator: type[AveragePool] | type[MaxPool]) -> Ten
     return call.builder.add(operator(Window.plain(spatial, spatial)), call.tensor())
 
 
-def _read_reduction(call: Call, mean: bool) -> Tensor:
-    tensor, rank = call.tensor(), len(call.tensor().shape)
+def _read_reduction(call: Call, tensor: Tensor, mean: bool = False) -> Tensor:
+    rank = len(tensor.shape)
     keep, skip_if_empty = call.attribute("keepdims", 1), call.attribute("noop_with_empty_axes", 0)
     axes = np.lib.array_utils.normalize_axis_tuple([int(axis) for axis in call.setting("axes", 1, [])], rank)
     if not axes and skip_if_empty:
@@ -142,11 +142,18 @@ def _read_reduction(call: Call, mean: bool) -> Tensor:
     )
 
 
+def _read_length(call: Call) -> Tensor:
+    if call.unread.get("noop_with_empty_axes") and not len(call.constant(1, [])):
+        raise LipjaxError("runtimes disagree on what it does without axes")
+    return call.builder.add(Sqrt(), _read_reduction(call, call.builder.add(Square(), call.tensor())))
+
+
 READERS: dict[str, Reader] = {
     "AveragePool": _read_average_pool,
     "MaxPool": _read_max_pool,
     "GlobalAveragePool": lambda call: _read_global(call, AveragePool),
     "GlobalMaxPool": lambda call: _read_global(call, MaxPool),
-    "ReduceSum": lambda call: _read_reduction(call, mean=False),
-    "ReduceMean": lambda call: _read_reduction(call, mean=True),
+    "ReduceSum": lambda call: _read_reduction(call, call.tensor()),
+    "ReduceMean": lambda call: _read_reduction(call, call.tensor(), mean=True),
+    "ReduceL2": _read_length,
 }

@@ -1,7 +1,7 @@
 """Operators that only move values: reshaping, transposing, slicing, padding and joining."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lipjax.errors import LipjaxError
 from lipjax.verifier.graph import Affine, Builder, Emit, Shape, Tensor, Weights
@@ -136,15 +136,19 @@ def _read_transpose(call: Call) -> Tensor:
     return call.builder.add(Transpose(tuple(_axis(call, axis) for axis in order)), call.tensor())
 
 
-def _read_slice(call: Call) -> Tensor:
-    tensor, starts, ends = call.tensor(), call.setting("starts", 1), call.setting("ends", 2)
+def slice_places(call: Call, shape: Shape) -> Iterator[tuple[int, range]]:
+    """Each axis that a Slice node cuts, with the places that it keeps."""
+    starts, ends = call.setting("starts", 1), call.setting("ends", 2)
     axes, steps = call.setting("axes", 3, range(len(starts))), call.constant(4, [1] * len(starts))
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        size = tensor.shape[axis]
+    for start, end, axis, step in zip(starts, ends, normalize_axis_tuple(list(axes), len(shape)), steps, strict=True):
+        if step < 0 and end in (2**31 - 1, 2**63 - 1):
+            raise LipjaxError("runtimes disagree on a backward slice that ends at the largest integer")
         # ONNX clamps a start before the first element, where Python gives an empty backward slice.
-        places = range(size)[max(int(start), -size) : int(end) : int(step)]
-        tensor = take(call.builder, tensor, _axis(call, axis), places)
-    return tensor
+        yield axis, range(shape[axis])[max(int(start), -shape[axis]) : int(end) : int(step)]
+
+
+def _read_slice(call: Call) -> Tensor:
+    return reduce(lambda x, cut: take(call.builder, x, *cut), slice_places(call, call.tensor().shape), call.tensor())
 
 
 def _read_gather(call: Call) -> Tensor:
@@ -167,8 +171,8 @@ def _read_pad(call: Call) -> Tensor:
         raise LipjaxError("its pads are too large, or negative in a mode that copies values")
     filled = np.zeros([1] * len(tensor.shape), bool)
     for axis, (before, after) in zip(call.constant(3, range(len(tensor.shape))), pads.T, strict=True):
-        if mode == "reflect" and max(before, after) >= tensor.shape[axis]:
-            raise LipjaxError("it reflects more than the whole axis")
+        if mode in ("reflect", "wrap") and max(before, after) > tensor.shape[axis] - (mode == "reflect"):
+            raise LipjaxError(f"runtimes disagree on mode={mode!r} with pads longer than the axis")
         places = np.pad(np.arange(tensor.shape[axis]) + 1, (max(before, 0), max(after, 0)), mode) - 1
         places = places[max(-before, 0) : len(places) - max(-after, 0)]
         tensor = take(call.builder, tensor, _axis(call, axis), places)

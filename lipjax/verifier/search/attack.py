@@ -14,6 +14,7 @@ from lipjax.verifier.graph import Graph
 from lipjax.verifier.search.problem import Problem
 
 _FIRST_STEP, _LAST_STEP = 0.25, 0.005
+_CLEARLY = 1e-4
 
 
 def descend(
@@ -35,12 +36,13 @@ def descend(
         heading = 0.5 * heading + jnp.where(jnp.isfinite(slope), slope, 0)
         size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** (step.astype(jnp.float32) / steps)
         moved = jnp.clip(points - size * (upper - lower) * jnp.sign(heading), lower, upper)
-        better = values < best
+        # A column keeps its first good point, so that it does not depend on how long the others take.
+        better = (values < best) & (best >= -_CLEARLY)
         return step + 1, moved, heading, jnp.where(better[None], points, best_points), jnp.where(better, values, best)
 
     unseen = jnp.full(start.shape[1], jnp.inf, jnp.float32)
     first: tuple[Array, ...] = (jnp.int32(0), start, jnp.zeros_like(start), start, unseen)
-    last = jax.lax.while_loop(lambda state: (state[0] < steps) & ~enough(state[-1] < -1e-4), advance, first)
+    last = jax.lax.while_loop(lambda state: (state[0] < steps) & ~enough(state[-1] < -_CLEARLY), advance, first)
     return last[-2], last[-1]
 
 

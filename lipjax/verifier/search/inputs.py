@@ -87,7 +87,7 @@ class InputSearch:
         self._waiting = [root.astype(np.float32)[:, None]]
         self._last = self._waiting[0]
         self.is_stuck = False
-        """Whether a box that cannot be split stayed undecided."""
+        """Whether a box that no split can help stayed undecided."""
         self.visited, self._attacks = 0, 0
 
     @property
@@ -131,7 +131,23 @@ class InputSearch:
             gain = bounded.blame[:, constraint, each] + 0.1 * np.abs(bounded.slope[:, constraint, each]) * width / 2
             gain = np.nan_to_num(gain / width * (upper - lower)) + 1e-20 * (upper - lower)
         children = np.concatenate([lower, upper, bounds[clause, each][None], is_open], dtype=np.float32)
-        self._split(children[:, kept], gain[:, kept])
+        if (hopeless := kept & self._lost_in_noise(bounded, width, is_open, clause)).any():
+            self.is_stuck = True
+            # The original network may round to the unsafe side.
+            corners = np.where(bounded.slope[:, constraint, each] > 0, boxes[:n], boxes[n : 2 * n])[:, hopeless]
+            problem.try_points(corners[:, np.argsort(bounds[clause, each][hopeless])], np.zeros(hopeless.sum()))
+        self._split(children[:, kept & ~hopeless], gain[:, kept & ~hopeless])
+
+    def _lost_in_noise(self, bounded: _Bounded, width: np.ndarray, is_open: np.ndarray, clause: np.ndarray) -> Any:
+        """The boxes on which the network is linear, and safe in our run by far less than other runs may differ."""
+        worst_of_clauses, each = self._problem.worst_of_clauses, np.arange(len(clause))
+        with np.errstate(all="ignore"):
+            swing = (np.abs(bounded.slope) * width[:, None]).sum(axis=0) / 2
+            noise = bounded.at_centre - swing - np.maximum(bounded.least, bounded.by_interval)
+            is_linear = ((bounded.blame.sum(axis=0) <= 1e-3 * noise) & np.isfinite(noise)).all(axis=0)
+            is_safe = (worst_of_clauses(bounded.at_centre - swing) > 1e-6).all(axis=0, where=is_open)
+            is_lost = worst_of_clauses(bounded.at_centre + swing - noise / 2)[clause, each] < 0
+        return is_linear & is_safe & (is_lost | self.is_stuck)
 
     def _split(self, boxes: np.ndarray, gain: np.ndarray) -> None:
         """Halve each box, and again while the next batch has room."""

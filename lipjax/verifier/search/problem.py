@@ -48,7 +48,9 @@ class Problem:
         """Raise Violated if one of the [inputs, n] points is a witness."""
         if margins is None:
             margins = self.worst_of_clauses(_run(self.graph, points)).min(axis=0)
-        # The original network rounds differently, so a margin just above 0 deserves a look too.
-        for index in np.argsort(margins)[:_MOST_CHECKS]:
-            if margins[index] <= 1e-6 and (witness := self.confirm(points[:, index])) is not None:
+        # The original network rounds differently, so a margin just above 0 deserves a look too, or any
+        # margin where it computes its own weights.
+        has_doubts = any(doubt is not None for weights in self.graph.weights for doubt in weights[2:])
+        for index in np.argsort(margins, kind="stable")[:_MOST_CHECKS]:
+            if (has_doubts or margins[index] <= 1e-6) and (witness := self.confirm(points[:, index])) is not None:
                 raise Violated(witness)

@@ -1,0 +1,50 @@
+"""Speech witnesses as WAV files, in a folder of their own."""
+
+import hashlib
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lipjax.data.atomic import real_path, replacing
+from lipjax.data.clips import Clip, as_clip, read_clip, write_float_wav
+from lipjax.data.folders import WITNESS_MARK, holds_witnesses
+from lipjax.errors import LipjaxError
+
+if TYPE_CHECKING:
+    from lipjax.api.audio_certificates import AudioResult
+    from lipjax.api.audio_model import AudioModel
+
+
+def require_witness_folder(folder: Path) -> None:
+    """Among other files, as in a class's folder, witnesses would be taken for data."""
+    if real_path(folder).exists() and not (folder.is_dir() and (holds_witnesses(folder) or not any(folder.iterdir()))):
+        raise LipjaxError(
+            f"{folder}: holds other things than witnesses, so it is left alone; give --witnesses a new folder"
+        )
+
+
+def write_witnesses(model: "AudioModel", clips: list[Clip], result: "AudioResult", folder: Path) -> list[str | None]:
+    """Write each witness with its clip's rate and channels, and check it as it is read back."""
+    paths: list[str | None] = [None] * len(clips)
+    for row, (clip, witness) in enumerate(zip(clips, result.witness, strict=True)):
+        if witness is None:
+            continue
+        content = io.BytesIO()
+        write_float_wav(content, witness, int(result.sample_rate[row]))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / WITNESS_MARK).touch()
+        # Named by content, so that no run replaces the witness that an earlier result names.
+        path = folder / f"{Path(clip.name).stem[:100]}-{hashlib.sha256(content.getvalue()).hexdigest()[:8]}.wav"
+        with replacing(path) as file:
+            file.write(content.getvalue())
+        claims, found = (
+            result.threat.claims(model, [clip]),
+            read_clip(as_clip(path, 0), model.sample_rate, model.length),
+        )
+        moves = np.abs(found.samples - claims.original(0)[: len(found.samples)])
+        if not (claims.is_broken(0, model.logits([path])[0]) and (moves <= claims.radii[0]).all()):
+            raise OSError(f"{path}: does not hold once it is read back; was a file changed during the run?")
+        paths[row] = str(path)
+    return paths
