@@ -1,25 +1,57 @@
-"""Attack the clips that `lipjax certify` has certified, at every rival class and with no bound to spare them."""
+"""Certify a folder's clips, then attack the certified files at every rival class, with no bound to spare them."""
 
+import math
+import tempfile
 from pathlib import Path
+from typing import Annotated
 
-import pyarrow as pa
-import pyarrow.compute as pc
+import numpy as np
+import soundfile
 import typer
+from scipy.signal import resample_poly
 
 import lipjax
+from experiments.common import print_table, timed
 from lipjax.api.audio_certificates import Threat
-from lipjax.audio.decide import Decision
-from lipjax.data.results import read_results
+from lipjax.audio.decide import Clock, Decision
 
 
-def main(model: Path, folder: Path, results: Path, every: int = 1) -> None:
-    table = pa.concat_tables(read_results(results))
-    rows = table.filter(pc.equal(table["verdict"], "certified")).to_pylist()[::every]
-    loaded, threat = lipjax.load(model), Threat(epsilon=rows[0]["epsilon"], domain=rows[0]["domain"])
-    claims = threat.claims(loaded, [folder / row["input"] for row in rows])
-    decision = Decision(claims).attack([(rival, True) for rival in range(len(loaded.classes) - 1)])
-    broken = sum(witness is not None for witness in decision.witnesses)
-    print(f"{broken} of {len(rows)} certified clips were falsified")
+def as_stereo(file: Path, rate: int, folder: Path) -> Path:
+    """As a second microphone might hear it: later, fainter, and with a hiss of its own."""
+    samples, own_rate = soundfile.read(file)
+    left = resample_poly(samples, *(one // math.gcd(rate, own_rate) for one in (rate, own_rate)))
+    hiss = 1e-3 * np.abs(left).max() * np.random.default_rng(0).normal(size=len(left))
+    both, copy = np.c_[left, 0.8 * np.roll(left, 2) + hiss], folder / f"{file.parent.name}-{file.stem}.wav"
+    soundfile.write(copy, both / max(np.abs(both).max(), 1), rate, "PCM_24")
+    return copy
+
+
+def main(
+    model: Path,
+    folder: Path,
+    epsilon: float = 0.005,
+    timeout: float = 3,
+    stereo_rate: Annotated[int | None, typer.Option(help="Use stereo copies at this rate.")] = None,
+) -> None:
+    loaded, files = lipjax.load(model), sorted(folder.glob("*/*.*"))
+    labels = np.array([list(map(str, loaded.classes)).index(file.parent.name) for file in files])
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [as_stereo(file, stereo_rate, Path(scratch)) for file in files] if stereo_rate else files
+        seconds, result = timed(lambda: lipjax.certify(loaded, files, epsilon=epsilon, timeout=timeout))
+        certified = [file for file, verdict in zip(files, result.verdict, strict=True) if verdict == "certified"]
+        decision = Decision(Threat(epsilon=epsilon).claims(loaded, certified), Clock(len(certified), 1e6))
+        decision.attack([(rival, True) for rival in range(len(loaded.classes) - 1)])
+    broken, right = sum(witness is not None for witness in decision.witnesses), result.prediction == labels
+    shares = (
+        right,
+        right & (result.verdict == "certified"),
+        result.verdict == "falsified",
+        result.verdict == "unknown",
+    )
+    print_table(
+        ("clips", "clean", "verified", "falsified", "unknown", "seconds", "certified", "of those, broken"),
+        [(len(files), *(f"{100 * share.mean():.1f}" for share in shares), f"{seconds:.0f}", len(certified), broken)],
+    )
     raise typer.Exit(broken > 0)
 
 

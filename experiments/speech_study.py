@@ -82,7 +82,7 @@ def main(
     out: Path,
     arch: Annotated[list[str] | None, typer.Option(show_default="both")] = None,
     objective: Annotated[list[str] | None, typer.Option(show_default="plain, pgd, crown-ibp")] = None,
-    epsilon: Annotated[list[float] | None, typer.Option(show_default="0, 0.001, 0.005, 0.01, 0.02")] = None,
+    epsilon: Annotated[list[float] | None, typer.Option(show_default="0.001, 0.005, 0.01, 0.02")] = None,
     verifier: Annotated[list[str] | None, typer.Option(show_default="all that are installed")] = None,
     train_epsilon: float = 0.005,
     domain: str = "waveform",
@@ -115,7 +115,7 @@ def main(
         how = {"arch": network, "objective": method, "epsilon": train_epsilon, "domain": domain, "epochs": epochs}
         model = trained(out / name, *train, **how)
         is_right = np.array(model.classes)[model.predict(clips)] == labels
-        for size in epsilon or [0, 0.001, 0.005, 0.01, 0.02]:
+        for size in epsilon or [0.001, 0.005, 0.01, 0.02]:
             exported, found = out / f"{name}-at-{size}-of-{len(clips)}", {}
             for who in verifiers:
                 seconds, found[who] = verdicts(

@@ -212,6 +212,14 @@ def test_two_processes_report_a_loss_and_then_resume_to_one_result(lost):
     assert_whole()
 
 
+def test_a_cancelled_process_tells_the_other():
+    first, second = two_processes(PAUSE="0.7")
+    wait_for_entries(1)
+    second.terminate()
+    second.communicate(timeout=60)
+    assert "process 1 stopped: it was interrupted" in first.communicate(timeout=60)[1]
+
+
 def test_a_process_that_fails_tells_the_others_why(tmp_path):
     with pytest.raises(ValueError, match="bad row"), cluster.Watch(tmp_path, 1, 2).running():
         raise ValueError("bad row")

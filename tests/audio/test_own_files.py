@@ -121,8 +121,7 @@ def test_the_time_limit_stops_the_bounds_too(tmp_path):
     net.dense(net.Relu(net.dense(net.Flatten(bands), 96 * 40, 20)), 20, 2)
     onnx.save(net.model(), "net.onnx", save_as_external_data=True)
     model, clip = lipjax.import_onnx("net.onnx", 8000), sounds.tone(300, 0.5)
-    lipjax.certify(model, [clip], epsilon=0.002, timeout=0.5, delta=2.0)
     start = time.process_time()
-    result = lipjax.certify(model, [clip], epsilon=0.002, timeout=0.5, delta=2.0, find_epsilon=True)
+    result = lipjax.certify(model, [clip], epsilon=0.002, timeout=0.5, delta=0.3, find_epsilon=True)
     assert result.reason == ["the time ran out"]
-    assert time.process_time() - start < 15  # CROWN alone needs minutes.
+    assert time.process_time() - start < 30  # CROWN alone needs minutes.

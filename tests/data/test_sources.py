@@ -175,6 +175,14 @@ def test_tfds_texts_train_with_their_class_names_and_ag_news_is_joined(prepare):
             read(wrong)
 
 
+def test_tfds_data_prepared_as_tfrecord_gets_the_mend(prepare):
+    prepare("notes", lambda f: {"text": f.Text()}, {"test": [{"text": "a"}]})
+    about = Path("notes/1.0.0/dataset_info.json")
+    about.write_text(about.read_text().replace('"array_record"', '"tfrecord"'))
+    with pytest.raises(LipjaxError, match=r"TFRecord.*TFDS_DATA_DIR"):
+        read("tfds:notes")
+
+
 def test_tfds_clips_are_heard_at_their_own_rate(prepare, request):
     rng = np.random.default_rng(0)
     rows = [

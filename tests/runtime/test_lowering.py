@@ -1,4 +1,4 @@
-"""Every public kernel lowers for CUDA and TPU, with no product below the highest precision and no call to the host."""
+"""Every public kernel lowers for CUDA and TPU, with full-precision products, no convolution and no call to the host."""
 
 import re
 from functools import partial
@@ -10,6 +10,7 @@ import pytest
 import lipjax
 from lipjax import lipschitz, verifier
 from lipjax.runtime import schedule, tiered
+from lipjax.text.votes import modules
 from lipjax.verifier.onnx_files import to_graph
 from tests.verifier.cases import build
 
@@ -21,7 +22,8 @@ def assert_lowers(function, *arguments, certifies=True):
     flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves))))
     text = jax.export.export(flat, platforms=("cuda", "tpu"))(*leaves).mlir_module()
     assert "callback" not in text
-    for product in re.findall(r"stablehlo\.(?:dot_general|convolution).*", text) if certifies else []:
+    assert "stablehlo.convolution" not in text
+    for product in re.findall(r"stablehlo\.dot_general.*", text) if certifies else []:
         assert "HIGHEST" in product
 
 
@@ -32,6 +34,20 @@ def test_the_lipschitz_core(p):
     assert_lowers(partial(lipschitz.operator_norm, p=p), MATRIX, certifies=False)
     assert_lowers(lambda kernel: lipschitz.stack_constant([kernel, kernel], p), KERNEL)
     assert_lowers(lambda x: lipschitz.round_up(x, 3) + lipschitz.rounding_allowance(x, 3), MATRIX)
+
+
+@pytest.mark.parametrize("backend", ["gpu", "cpu"])
+def test_a_float_window_function_never_runs_on_an_accelerator(backend, request, monkeypatch):
+    network = lipjax.load(request.config.rootpath / "tests/stored/format-2/attention").network
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    text = jax.jit(jax.vmap(lambda tokens: network.margin_bound(tokens, 1, 8))).lower(np.ones((2, 9), int)).as_text()
+    assert ("callback" in text, "stablehlo.exponential" in text) == (backend == "gpu", backend == "cpu")
+
+
+def test_the_host_casts_the_same_votes(request):
+    function = lipjax.load(request.config.rootpath / "tests/stored/format-2/attention").network.function
+    blocks = np.random.default_rng(0).integers(0, 20, (2, 512, function.lengths.shape[0] + 1), np.int32)
+    np.testing.assert_array_equal(modules._on_the_host(function, blocks), modules._in_this_program(function, blocks))
 
 
 def test_the_text_kernels(bundled):

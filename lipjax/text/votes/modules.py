@@ -87,8 +87,7 @@ class ModuleVotes(WindowVotes):
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
         windows = jnp.stack(taps, axis=-1).reshape(-1, self.width)
         blocks = jnp.pad(windows, ((0, -len(windows) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, self.width)
-        function = jax.lax.stop_gradient(self.function)
-        votes = jax.lax.platform_dependent(function, blocks, cpu=_in_this_program, default=_on_the_host)
+        votes = (_in_this_program if jax.default_backend() == "cpu" else _on_the_host)(self.function, blocks)
         return jnp.moveaxis(votes.reshape(-1, self.n_classes)[: len(windows)].reshape(*taps[0].shape, -1), -1, 1)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
