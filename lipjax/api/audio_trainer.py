@@ -34,7 +34,7 @@ def _split(splits: list[str] | None, targets: np.ndarray, options: AudioOptions)
 
 
 def train_on_clips(run: "Run", source: ClipFolder, options: dict[str, Any]) -> AudioModel:
-    settings, (clips, _, splits) = AudioOptions.checked(options, "clips"), source.listing
+    settings, (clips, _, splits, _) = AudioOptions.checked(options, "clips"), source.listing
     classes, targets = run.classes((rows.labels for rows in source.batches()), source)
     kept, held_out = _split(splits, targets, settings)
     if missing := set(range(len(classes.labels))) - set(targets[kept].tolist()):

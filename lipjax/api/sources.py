@@ -1,8 +1,9 @@
 """Turn what a caller names or passes as data into a source of rows."""
 
+import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,13 +59,16 @@ def open_named(
             [entry for listing in listings for entry in listing[part]] if all(x[part] for x in listings) else None  # type: ignore[union-attr]
             for part in (1, 2)
         )
-        listings = [Listing(clips, labels, splits)]  # type: ignore[arg-type]
+        listings = [Listing(clips, labels, splits, sum(listing.left_out for listing in listings))]  # type: ignore[arg-type]
     return ClipFolder(listings[0] if columns.label else listings[0]._replace(labels=None), selection)
 
 
 def _names_data(text: str) -> bool:
-    is_table = Path(text).suffix and format_by_suffix(text) and "\n" not in text
-    return bool(is_table and (" " not in text or os.path.isfile(text))) or text.startswith(TFDS_PREFIX)  # noqa: PTH113
+    if len(text) > 4096 or "\n" in text:
+        return False
+    is_table = Path(text).suffix and format_by_suffix(text) and (" " not in text or "*" in text)
+    is_there = os.path.isfile(text) or (os.sep in text and os.path.isdir(text))  # noqa: PTH112, PTH113
+    return bool(is_table) or is_there or text.startswith(TFDS_PREFIX)
 
 
 def _plain_texts(texts: Iterator[Any]) -> Iterator[Rows]:
@@ -83,6 +87,10 @@ def _plain_texts(texts: Iterator[Any]) -> Iterator[Rows]:
 def open_source(data: Any, is_speech: bool, columns: Columns, usual_split: str = "test") -> Source:
     if isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names"):
         raise LipjaxError(f"data must be a path or one column, not a {type(data).__name__}")
+    if not isinstance(data, Iterable | os.PathLike) and not hasattr(data, "__getitem__"):
+        raise LipjaxError(f"data must be a path or one column, not {data!r:.40}")
+    if isinstance(data, io.IOBase) and format_by_suffix(str(getattr(data, "name", ""))) not in (None, "lines"):
+        raise LipjaxError("the lines of an open table are not its texts; give its path")
     named: Any = [data] if isinstance(data, str | os.PathLike) else data
     if named is not data or (isinstance(data, Sequence) and data and all(isinstance(x, os.PathLike) for x in data)):
         return open_named(list(map(os.fspath, named)), is_speech, columns, Selection(), usual_split=usual_split)

@@ -149,6 +149,7 @@ def stream(
     label_column: str | None = "label",
     keep: Sequence[str] = (),
     encoding: str | None = None,
+    format: str | None = None,
     **options: Any,
 ) -> Iterator[pa.Table]:
     """The rows of `lipjax certify`, `predict` or `attack`, as Arrow tables, in input order and in bounded memory.
@@ -162,5 +163,7 @@ def stream(
     """
     job = make_job(model, task, **options)
     is_named, kept = label_column not in ("label", None), (keep,) if isinstance(keep, str) else tuple(keep)
-    source = open_source(data, is_speech(model), Columns(text_column, label_column, is_named, kept, encoding=encoding))
+    source = open_source(
+        data, is_speech(model), Columns(text_column, label_column, is_named, kept, True, format, encoding)
+    )
     return (visible(table) for _, table in Pipeline(model, job, source.class_names).run(source.batches(job.step)))

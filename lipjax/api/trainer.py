@@ -150,6 +150,7 @@ def train(
     text_column: str | Sequence[str] | None = None,
     label_column: str = "label",
     encoding: str | None = None,
+    format: str | None = None,
     class_names: ClassNames = None,
     out: str | os.PathLike[str] | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
@@ -164,7 +165,10 @@ def train(
     uninterrupted run gives.
     """
     is_speech = options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options
-    columns, validation = Columns(text_column, label_column, label_required=True, encoding=encoding), None
+    columns, validation = (
+        Columns(text_column, label_column, label_required=True, format=format, encoding=encoding),
+        None,
+    )
     if not isinstance(options.get("validation", 0), Real):
         validation = _own_validation(options.pop("validation"), columns, is_speech)
     if labels is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lipjax.data.atomic import real_path, replacing
 from lipjax.data.clips import Clip, as_clip, read_clip, write_float_wav
-from lipjax.data.folders import WITNESS_MARK, holds_witnesses
+from lipjax.data.folders import WITNESS_MARK, is_witness
 from lipjax.errors import LipjaxError
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 def require_witness_folder(folder: Path) -> None:
     """Among other files, as in a class's folder, witnesses would be taken for data."""
-    if real_path(folder).exists() and not (folder.is_dir() and (holds_witnesses(folder) or not any(folder.iterdir()))):
+    if not real_path(folder).exists():
+        return
+    if not folder.is_dir() or not all(path.name.startswith(".") or is_witness(path) for path in folder.iterdir()):
         raise LipjaxError(
             f"{folder}: holds other things than witnesses, so it is left alone; give --witnesses a new folder"
         )

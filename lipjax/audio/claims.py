@@ -46,9 +46,11 @@ def heard_noise(network: AudioNetwork, heard: Heard, radii: np.ndarray) -> Noise
     shares = {one: network.front.noise_share(one) if network.front else 1 for one in spreads}
     # A sample that is stored in float64 may move when it is rounded.
     moves = (radii + _FLOAT64_LOSS * heard.peak) * [spreads[one] for one in filters] + (heard.peak > 0) * 2.0**-148
+    # That rounding is not filtered, and counts only in a clip that is all but subnormal.
+    frame_shares = np.where(moves < 2.0**-120, 1, [shares[one] for one in filters])
     if network.normalises:
         moves = np.minimum(moves / np.maximum(np.abs(heard.samples).max(axis=1).astype(float), 1e-60), 4)
-    return Noise(round_to_float32(moves, 1), round_to_float32(np.array([shares[one] for one in filters], float), 1))
+    return Noise(round_to_float32(moves, 1), round_to_float32(frame_shares.astype(float), 1))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Any
 
 import lipjax
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from lipjax.data.sources import Source
 
 Arguments = dict[str, Any]
+# Clips that are this much longer than a network's input are likelier to be at another rate than to need cutting.
+_MOST_CUT = 1.25
 
 
 def _selection(arguments: Arguments, model: Any) -> "Selection":
@@ -56,15 +59,22 @@ def open_data(arguments: Arguments, is_speech: bool, model: Any = None, split: s
 def _own_network(arguments: Arguments) -> "lipjax.AudioModel":
     from lipjax.data.clips import describe
 
-    rate = arguments["sample_rate"]
-    if rate is None:
-        paths = open_data(arguments | {"split": "all"}, is_speech=True).paths if arguments["data"] else []
-        if len(rates := {describe(path)[0] for path in paths}) != 1:
-            raise LipjaxError("give the network's rate with --sample-rate, since the clips do not have just one")
-        rate = rates.pop()
-        note(f"{arguments['model']}: is taken to hear {rate:,} Hz, as the clips have; --sample-rate gives another rate")
-    names = options.parse_class_names(arguments["class_names"])
-    return lipjax.import_onnx(arguments["model"], rate, arguments["normalise"], names)
+    rate, names = arguments["sample_rate"], options.parse_class_names(arguments["class_names"])
+    if rate is not None:
+        return lipjax.import_onnx(arguments["model"], rate, arguments["normalise"], names)
+    paths = open_data(arguments | {"split": "all"}, is_speech=True).paths if arguments["data"] else []
+    clips = list(map(describe, paths))
+    if len({rate for rate, _ in clips}) != 1:
+        raise LipjaxError("give the network's rate with --sample-rate, since the clips do not have just one")
+    rate, seconds = clips[0][0], median(seconds for _, seconds in clips)
+    model = lipjax.import_onnx(arguments["model"], rate, arguments["normalise"], names)
+    if seconds * rate > _MOST_CUT * model.length:
+        raise LipjaxError(
+            f"at the clips' {rate:,} Hz the network hears only {model.length / rate:.2g} s of their {seconds:.2g} s; "
+            "give its rate with --sample-rate"
+        )
+    note(f"{arguments['model']}: is taken to hear {rate:,} Hz, as the clips have; --sample-rate gives another rate")
+    return model
 
 
 def with_bias(model: Any, settings: list[str] | None) -> Any:

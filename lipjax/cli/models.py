@@ -8,7 +8,7 @@ import typer
 import lipjax
 from lipjax.cli import options, summary
 from lipjax.cli.inputs import open_data
-from lipjax.cli.terminal import note
+from lipjax.cli.terminal import note, noting_interrupts
 from lipjax.training.options import CHECKPOINT_SECONDS
 
 
@@ -80,7 +80,7 @@ def train(
     options.start_jax()
     from lipjax.api.trainer import Run
 
-    with options.profiled(profile):
+    with options.profiled(profile), noting_interrupts("The same command goes on from the last checkpoint"):
         model = Run(options.parse_class_names(class_names), out, checkpoint_seconds, progress=True).train(
             source, chosen, own
         )

@@ -1,5 +1,6 @@
 """Pass the data that a command was given through a job."""
 
+import filecmp
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -99,6 +100,8 @@ def run_request(
     source = Batched(lambda: [Rows(text_column(texts))]) if texts else open_data(arguments, is_speech(model), model)
     if out:
         require_result_path(out, arguments["force"], *source.paths)
+        if out.is_file() and any(filecmp.cmp(out, copy, shallow=False) for copy in source.piped):
+            raise LipjaxError(f"{out}: is also the input, which would be lost; choose another name")
     pipeline = Pipeline(model, job, source.class_names, needs_labels)
     about: dict[str, Any] = {}
     shown: list[dict[str, Any]] = []
@@ -121,6 +124,7 @@ def run_request(
             tally = run_job(pipeline, source, out, arguments["resume"], report)
     if tally is None:
         return None
+    tally.left_out = source.left_out
     if shown and not arguments["json"]:
         summary.show_rows(shown, model)
     _remark_on(tally, model, out, pipeline.first_unknown)

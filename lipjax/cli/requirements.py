@@ -45,12 +45,10 @@ class Requirement(NamedTuple):
         """Verified accuracy, or without labels the certified share. No rows meet nothing."""
         k = int(self.budget if epsilon is None else self.budget > 0)
         part = tally if self.label is None else tally.of_class(model.class_table.index_of(self.label))
-        if not has_labels:
-            rows, found = part.rows, part.certified_share()[k]
-        else:
-            # A row whose label the model does not know could belong to any class, and is not shown to be right.
-            rows = part.scored + tally.rows - tally.scored
-            found = round(part.verified_accuracy()[k] * part.scored) / max(rows, 1)
+        counted, shares = (part.scored, part.verified_accuracy()) if has_labels else (part.rows, part.certified_share())
+        # A row with an unknown label, or a file that was not read, could belong to any class.
+        rows = counted + tally.left_out + has_labels * (tally.rows - tally.scored)
+        found = round(shares[k] * counted) / max(rows, 1)
         return {
             "require": self.typed,
             "rows": rows,

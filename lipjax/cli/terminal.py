@@ -22,10 +22,10 @@ def complain(message: str) -> None:
 
 
 @contextmanager
-def noting_interrupts() -> Iterator[None]:
+def noting_interrupts(otherwise: str = "") -> Iterator[None]:
     """Say what an interrupted run has kept, which Typer would swallow."""
     try:
         yield
     except KeyboardInterrupt as interrupt:
-        note(f"lipjax: interrupted. {interrupt}".strip())
+        note(f"lipjax: interrupted. {str(interrupt) or otherwise}".strip())
         raise

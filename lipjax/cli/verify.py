@@ -52,6 +52,8 @@ def _many(listing: Path, out: Path | None, force: bool, resume: bool, choices: d
         run_instances(listing, out, force, resume, show, choices)
     verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.most_common())
     print(f"{counts.total():,} instances: {verdicts}")
+    if set(counts) == {"error"}:
+        raise LipjaxError(f"{listing}: no instance could be run")
 
 
 def verify(

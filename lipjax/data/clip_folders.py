@@ -9,12 +9,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from lipjax.data.clips import AUDIO_SUFFIXES, Clip, describe
-from lipjax.data.folders import files_in, files_of_kind, require_classes, shown
+from lipjax.data.folders import classes_in, files_in, files_of_kind, require_no_splits, shown
 from lipjax.data.labels import Label, typed_together
 from lipjax.errors import LipjaxError
 
 SPLITS = ("train", "validation", "test")
 _LISTS = {"validation": "validation_list.txt", "test": "testing_list.txt"}
+_SIDECARS = (".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".parquet", ".lab", ".textgrid")
 _NOISE = "_background_noise_"
 _SPOKEN = re.compile(r"(.+)_nohash_[0-9]+")
 
@@ -39,6 +40,8 @@ class Listing(NamedTuple):
     labels: list[Label] | None
     splits: list[str] | None
     """Each clip's split, in a Speech Commands archive."""
+    left_out: int = 0
+    """Files in the class folders that are of another kind."""
 
 
 def is_audio(path: Path) -> bool:
@@ -87,17 +90,14 @@ def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] =
         return Listing([Clip(folder, shown(folder))], None, None)
     if not folder.is_dir():
         raise LipjaxError(f"{folder}: no such folder; check the path")
-    everything = files_of_kind(folder, AUDIO_SUFFIXES, "WAV, FLAC, Ogg, MP3 or AIFF", note)
+    everything, left_out = files_of_kind(folder, AUDIO_SUFFIXES, "WAV, FLAC, Ogg, MP3 or AIFF", note, _SIDECARS)
     names = [name for name in everything if name.parts[0] != _NOISE]
     if not names:
         raise LipjaxError(f"{folder}: holds no WAV, FLAC or Ogg file")
-    classes = {name.parts[0] for name in names if len(name.parts) > 1}
-    require_classes(folder, set() if selection.words else classes)
+    classes = classes_in(folder, names)
+    require_no_splits(folder, set() if selection.words else classes)
     if missing := set(selection.words) - classes:
         raise LipjaxError(f"{folder}: has no clips in a sub-folder {min(missing)!r}")
-    loose = [name for name in names if len(name.parts) == 1]
-    if loose and classes:
-        raise LipjaxError(f"{folder}: {loose[0]} lies beside the class folders; move it into one, or certify it alone")
     splitter = _splitter(folder, names)
     if selection.split != "all" and not splitter:
         raise LipjaxError(f"{folder}: has no splits, since it is not a Speech Commands archive")
@@ -117,4 +117,4 @@ def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] =
     if not rows:
         raise LipjaxError(f"{folder}: has no clips in its {selection.split} split; choose the split all")
     clips, labels, splits = map(list, zip(*rows, strict=True))
-    return Listing(clips, None if loose else typed_together(labels), splits if splitter else None)
+    return Listing(clips, typed_together(labels) if classes else None, splits if splitter else None, left_out)

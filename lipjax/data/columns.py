@@ -69,7 +69,7 @@ class Columns:
 
     @property
     def texts(self) -> tuple[str, ...]:
-        return (self.text,) if isinstance(self.text, str) else tuple(self.text or ["text"])
+        return (str(self.text),) if isinstance(self.text, str | int) else tuple(self.text or ["text"])
 
     def locate(self, header: Sequence[str]) -> Located:
         no_header = ", or give its number and --no-header" if self.has_header else ", by its number"

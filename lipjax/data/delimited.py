@@ -59,21 +59,31 @@ def _find_header(lines: list[str], columns: Columns) -> tuple[int, str]:
     return header[:2]
 
 
+def _has_label_at_an_end(rows: list[list[str]]) -> bool:
+    """Whether every row starts or ends with a short cell, and those repeat as labels do or are numbers."""
+    for cells in ([row[end].strip() for row in rows] for end in (0, -1)):
+        are_short = all(len(cell.split()) == 1 and len(cell) < 24 and cell[-1].isalnum() for cell in cells)
+        if are_short and (len(set(cells)) <= 0.7 * len(cells) or all(map(is_number, cells))):
+            return True
+    return False
+
+
 def _is_grid(lines: list[str], separator: str) -> bool:
-    """Whether most lines, after any title, have the same number of cells, and are no sentences with commas."""
+    """Whether the lines after any title are rows of cells, and no sentences with commas."""
     unsplit = [re.sub(r"(?<=\d),(?=\d{3}\b)", "", line).lstrip("\t") for line in lines if line.strip()]
     rows = _rows(unsplit, separator)[1]
     table = list(dropwhile(lambda row: len(row) < 2, rows))
-    if not table or len(table) < len(rows) / 3:
+    split = [row for row in table if len(row) > 1]
+    if len(split) < max(0.8 * len(table), 2) or (separator != "\t" and len(table) < len(rows) / 3):
         return False
-    count, n_alike = Counter(map(len, table)).most_common(1)[0]
-    alike = [row for row in table if len(row) == count]
-    if count < 2 or n_alike < max(0.6 * len(table), 2):
-        return False
-    if separator == "\t" or sum(map(is_spaced, alike)) < len(alike) / 2:
+    n_alike = Counter(map(len, split)).most_common(1)[0][1]
+    is_even, has_names = n_alike >= 0.9 * len(table), all(len(cell.split()) == 1 for cell in table[0])
+    if separator == "\t" or (has_names and (is_even or not is_spaced(table[0]))):
         return True
-    has_names = all(len(cell.split()) == 1 for cell in table[0]) and n_alike == len(table)
-    return has_names or any(all(map(is_number, column)) for column in zip(*alike[1:], strict=True))
+    has_words_last = len(table) > 2 and all(re.fullmatch(r"\s*[\w-]+\s*", row[-1]) for row in split[1:])
+    has_short_column = any(all(len(cell.split()) < 4 for cell in column) for column in zip(*split, strict=False))
+    is_packed = has_short_column and not any(map(is_spaced, split))
+    return _has_label_at_an_end(split[1:]) or (is_even and (has_words_last or is_packed))
 
 
 def holds_table(lines: list[str], columns: Columns) -> bool:
@@ -86,6 +96,10 @@ def holds_table(lines: list[str], columns: Columns) -> bool:
         if are_plain_names or names_label(names, columns):
             return True
         raise LipjaxError(f"line {index + 1} may be a header or a text; give --format csv or --format lines")
+    filled = [line for line in lines if line.strip()]
+    is_aligned = bool(filled) and {"text", "label"} <= set(re.split(r"\s\s+", filled[0].strip().casefold()))
+    if is_aligned or sum(bool(re.match(r'__label__|\s*\{\s*"', line)) for line in filled) > len(filled) / 2:
+        raise LipjaxError("looks like records in a form that is not read; save it as CSV, or give --format lines")
     if any(_is_grid(lines, separator) for separator in _SEPARATORS):
         try:
             _find_header(lines, columns)
@@ -162,7 +176,7 @@ def _lines(reader: Any, skipped: int, note: Callable[[str], None]) -> Iterator[t
                 )
             line = last + 1
     except csv.Error as error:
-        raise LipjaxError(f'line {line} has broken quoting ({error}); write a quote inside quotes as ""') from error
+        raise LipjaxError(f'line {line} has broken quoting; write a quote inside quotes as ""') from error
     if joins:
         spans = ", ".join(f"{first} to {last}" for _, first, last in joins)
         more = f", and those of {n_joins - len(joins):,} more rows" * (n_joins > len(joins))

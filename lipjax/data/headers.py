@@ -33,26 +33,49 @@ def names_label(row: Cells, columns: Columns) -> bool:
     return _names(row, [columns.label or "label"]) or len(columns.texts) > 1
 
 
-def _reads_like_data(row: Cells) -> bool:
-    return any(map(is_number, row)) or (is_spaced(row) and any(len(cell.split()) > 1 for cell in row))
+def is_named(row: Cells, columns: Columns) -> bool:
+    """Whether more than the default name of the text column says that a row is the header."""
+    return bool(columns.text) or names_label(row, columns)
+
+
+def _words_below(rows: Sequence[Cells], index: int, columns: Columns) -> list[list[str]]:
+    """Those of each cell under the name of the text column."""
+    column = next(place for place, cell in enumerate(rows[index]) if same_name(cell, columns.texts[0]))
+    return [words for row in rows[index + 1 :] if column < len(row) and (words := row[column].split())]
+
+
+def _reads_like_data(rows: Sequence[Cells], index: int, columns: Columns) -> bool:
+    """As a sentence with commas does, or a row in which `text` is one of a column's few short values."""
+    row, below = rows[index], _words_below(rows, index, columns)
+    most_words = max(len(cell.split()) for cell in row)
+    if is_spaced(row) and most_words > 2:
+        return True
+    if width(row) == 1 or any(len(words) > 1 for words in below):
+        return False
+    pairs = [pair for other in rows[index + 1 :] for pair in zip(row, other, strict=False)]
+    is_like_others = any(all(map(is_number, pair)) or all(len(cell.split()) > 1 for cell in pair) for pair in pairs)
+    return is_like_others or _names([words[0] for words in below], columns.texts) or (most_words > 2 and not below)
 
 
 def _is_under_a_title(rows: Sequence[Cells], index: int, columns: Columns) -> bool:
-    """Whether no row above this one could be a header or a row of the same table."""
+    """Whether the rows above this one cannot be a header and rows of the same table."""
     header, is_set_apart = rows[index], not width(rows[index - 1])
-    above = {1 if is_spaced(row) and not is_spaced(header) else width(row) for row in rows[:index]}
+    above = [1 if is_spaced(row) and not is_spaced(header) else width(row) for row in rows[:index] if width(row)]
     if names_label(header, columns):
-        return is_set_apart or width(header) not in above
-    has_rows = any(map(width, rows[index + 1 :]))
-    return (
-        has_rows and not is_spaced(header) and max(above) < (width(header) if is_set_apart else min(width(header), 2))
+        return above.count(width(header)) <= 2 * is_set_apart
+    if width(header) == 1:
+        return is_set_apart and len(above) == 1 and any(map(width, rows[index + 1 : index + 2]))
+    below = _words_below(rows, index, columns)
+    has_evidence = any(len(words) > 1 for words in below) or (
+        not is_spaced(header) and (is_set_apart or max(above) == 1)
     )
+    return bool(below) and max(above) < width(header) and has_evidence
 
 
 def find_header(rows: Sequence[Cells], columns: Columns) -> int | None:
     """The first row that names the text column, if it is no row of data and only a title lies above it."""
     index = next((index for index, row in enumerate(rows) if _names(row, columns.texts)), None)
-    if index is None or (_reads_like_data(rows[index]) and not columns.text and not names_label(rows[index], columns)):
+    if index is None or (not is_named(rows[index], columns) and _reads_like_data(rows, index, columns)):
         return None
     return index if not any(map(width, rows[:index])) or _is_under_a_title(rows, index, columns) else None
 

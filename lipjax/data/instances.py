@@ -12,7 +12,7 @@ from lipjax.data.text_files import decoded
 from lipjax.errors import LipjaxError
 
 _MOST_BYTES = 2**24
-_NETWORK = re.compile(r"\.onnx(\.gz)?\b", re.IGNORECASE)
+_FILE = re.compile(r"\.(?:onnx|vnnlib)\b", re.IGNORECASE)
 
 
 class Instance(NamedTuple):
@@ -23,18 +23,18 @@ class Instance(NamedTuple):
 
 
 def read_instances(path: Path, encoding: str | None = None) -> list[Instance]:
-    """Lines above the first that names an .onnx file are a title or a header."""
+    """Lines above the first that names an .onnx or .vnnlib file are a title or a header."""
     content = io.BufferedReader(io.BytesIO(read_unpacked(path, _MOST_BYTES)))
     try:
         with decoded(content, encoding) as file:
             lines = [line.removesuffix("\n") for line in file]
     except (LipjaxError, OSError, EOFError, zlib.error) as error:
         raise LipjaxError(f"{path}: {error}") from error
-    first = next((index for index, line in enumerate(lines) if _NETWORK.search(line)), None)
+    first = next((index for index, line in enumerate(lines) if _FILE.search(line)), None)
     if first is None:
         raise LipjaxError(f"{path}: no line names an .onnx file; write NETWORK,PROPERTY,SECONDS on each line")
-    # The separator is what follows the network's name.
-    follows = re.search(r"[,;\t|]", _NETWORK.split(lines[first])[-1])
+    # The separator is what follows that name.
+    follows = re.search(r"[,;\t|]", _FILE.split(lines[first], maxsplit=1)[1])
     instances = []
     for number, line in enumerate(lines[first:], first + 1):
         try:

@@ -1,8 +1,10 @@
 """Class labels, which are strings or integers, and how differently saved files spell them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Context, Decimal
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +14,9 @@ from lipjax.errors import LipjaxError
 Label = int | str
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
-_GAPS = {"na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "nil", "\\n", "missing", "?", "-", "--", "."}
+_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[+-][0-9]{1,2})?")
+_GAPS = {"na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "missing", "?", "-", "--", "."}
+_MACHINE_GAP = re.compile(r"#n/a|#(value|ref|div/0|num|null)!|#name\?|<na>|\\n")
 
 
 def as_label(value: object, where: str) -> Label:
@@ -53,14 +57,19 @@ def distinct(labels: Sequence[Label]) -> list[Label]:
 
 def _loose(label: Label) -> str:
     """What all spellings of one label have in common."""
-    plain = str(typed(str(label).strip())).casefold()
+    plain = unicodedata.normalize("NFC", str(label).strip().casefold())
+    if _NUMBER.fullmatch(number := re.sub(r",(?=0$)", ".", plain)):
+        return f"{Decimal(number).normalize(Context(prec=999)) or Decimal(0):f}"
     return {"false": "0", "true": "1"}.get(plain, plain)
 
 
 def require_present(label: Label, place: str, others: Iterable[Label]) -> None:
     """Among words `NA` or `none` can be a class. Among numbers it is how programs write a gap."""
-    numbers = [_loose(other) for other in others if _loose(other) not in _GAPS]
-    if _loose(label) in _GAPS and numbers and all(re.fullmatch(r"[+-]?[0-9.]+", number) for number in numbers):
+    is_gap = bool(_MACHINE_GAP.fullmatch(_loose(label)))
+    if _loose(label) in _GAPS:
+        numbers = [key for key in map(_loose, others) if key not in _GAPS]
+        is_gap = bool(numbers) and all(re.fullmatch(r"-?[0-9.]+", key) for key in numbers)
+    if is_gap:
         raise LipjaxError(
             f"{place} has the label {label!r}, which means that it is missing; fill it in or remove the row"
         )

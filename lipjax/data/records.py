@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from lipjax.data.columns import Columns, Record
 from lipjax.data.delimited import grid_records
-from lipjax.data.headers import MOST_TITLE_LINES, find_header, refuse_without_header
+from lipjax.data.headers import MOST_TITLE_LINES, find_header, is_named, refuse_without_header
 from lipjax.errors import LipjaxError, import_extra
 
 MAX_SHEET_BYTES = 2**30
@@ -95,20 +95,26 @@ def _sheet_rows(sheet: Any, formulas: Any) -> Iterator[tuple[str, list[str]]]:
 
 def _table_of(books: list[Any], columns: Columns, note: Callable[[str], None]) -> Iterator[tuple[str, list[str]]]:
     """The rows, from the header on, of the one sheet that has the text column."""
-    found, longest = {}, list[tuple[str, list[str]]]()
+    found, starts = {}, {}
     for sheet, formulas in zip(*(book.worksheets for book in books), strict=True):
         rows = dropwhile(lambda row: not row[1], _sheet_rows(sheet, formulas))
-        start = list(islice(rows, MOST_TITLE_LINES + 2))
-        shown = [(place, [cell.removeprefix("\udfff") for cell in cells]) for place, cells in start]
-        index = find_header([cells for _, cells in shown], columns) if columns.has_header else 0
-        longest = max(longest, shown, key=len)
-        if start and index is not None:
-            found[sheet.title] = (index, chain(start[index:], rows))
+        if start := list(islice(rows, MOST_TITLE_LINES + 2)):
+            shown = starts[sheet.title] = [(at, [cell.removeprefix("\udfff") for cell in cells]) for at, cells in start]
+            if (index := find_header([cells for _, cells in shown], columns) if columns.has_header else 0) is not None:
+                found[sheet.title] = (index, chain(start[index:], rows))
     if len(found) > 1:
         raise LipjaxError(f"the sheets {' and '.join(map(repr, found))} each hold a table; save one of them alone")
     if not found:
-        refuse_without_header(longest, columns)
-    skipped, table = found.popitem()[1]
+        refuse_without_header(max(starts.values(), key=len, default=[]), columns)
+    title, (skipped, table) = found.popitem()
+    own = starts.pop(title)
+    if starts:
+        larger = [name for name, start in starts.items() if len(start) >= len(own)]
+        if larger and not is_named(own[skipped][1], columns):  # It may be a legend of the real table's columns.
+            raise LipjaxError(
+                f"only the sheet {title!r} says 'text', but {larger[0]!r} may be the table; give --text-column"
+            )
+        note(f"only the sheet {title!r} is read, and not {' or '.join(map(repr, starts))}")
     if skipped:
         note("what lies above the header is taken for a title")
     return table
@@ -123,6 +129,7 @@ def read_sheet(path: Path, columns: Columns, note: Callable[[str], None]) -> Ite
             content = path.read_bytes()
             books = [openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=x) for x in (True, False)]
             for record in grid_records(_table_of(books, columns, note), columns):
+                record = record._replace(label=tuple(cell.replace("\udfff#", "#") for cell in record.label))
                 if "\udfff" in record.text + "".join(record.label):
                     raise LipjaxError(f"{record.place} has a number, a date or a formula for text; format it as text")
                 yield record._replace(

@@ -3,6 +3,7 @@
 import base64
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -114,7 +115,10 @@ def _column_names(path: Path) -> list[str]:
     if path.suffix.lower() in DELIMITED:
         return next(csv.reader([start_of(path).partition("\n")[0].replace("\t", ",")]))
     with path.open("rb") as file:
-        return list(json.loads(file.readline(12 * MAX_CHARACTERS)))
+        names = list(json.loads(file.readline(12 * MAX_CHARACTERS)))
+        file.seek(max(path.stat().st_size - 100, 0))
+        # Lines that were added to a result end otherwise than its own.
+        return names if names[-1:] != ["lipjax"] or re.search(rb'"lipjax": "[^"]*"\}\s*$', file.read()) else []
 
 
 def _is_result(path: Path) -> bool:
@@ -125,7 +129,8 @@ def _is_result(path: Path) -> bool:
         return False
     if names[-2:] != ["model", "lipjax"] or "prediction" not in names:
         return tuple(names) == INSTANCE_COLUMNS
-    return set(names[names.index("prediction") : -1]) <= {*_OWN, "cut", "reason", "largest_epsilon"}
+    source, *computed = names[max(names.index("prediction") - 1, 0) : -1]
+    return source in ("text", "file") and set(computed) <= {*_OWN, "cut", "reason", "largest_epsilon"}
 
 
 def require_result_path(path: Path, force: bool, *inputs: Path) -> None:

@@ -30,6 +30,10 @@ class Source(abc.ABC):
     weight: float | None = None
     """The sum of the batches' weights."""
     class_names: dict[int, str] | None = None
+    left_out = 0
+    """Files among a folder's classes that could not be read as rows."""
+    piped: Sequence[Path] = ()
+    """Copies of what came through pipes."""
     spells_labels = False
     """Whether labels come from text cells, where 7 and "7" cannot be told apart."""
 
@@ -76,6 +80,7 @@ class Tables(Source):
                     self.paths += self._tables[-1].files
         self._columns = columns
         self.weight = sum(table.size for table in self._tables)
+        self.left_out = sum(table.left_out for table in self._tables)
         self.spells_labels = any(table.format in ("csv", "xlsx", "folder") for table in self._tables)
 
     def _spool(self, pipe: Path) -> Path:
@@ -86,6 +91,7 @@ class Tables(Source):
             shutil.copyfileobj(sys.stdin.buffer if str(pipe) == STANDARD_INPUT else pipe.open("rb"), file)
             file.seek(0)
             self._piped.append((folder, hashlib.file_digest(file, "sha256").hexdigest()))
+        self.piped = [*self.piped, copy]
         return copy
 
     def parts(self) -> list[Callable[[], Iterable[Rows]]]:
@@ -98,10 +104,11 @@ class Tables(Source):
 class ClipFolder(Source):
     def __init__(self, listing: Listing, selection: Selection = Selection()) -> None:  # noqa: B008
         self.listing, self.selection, self.weight = listing, selection, len(listing.clips)
+        self.left_out = listing.left_out
         self.paths = [clip.source for clip in listing.clips if isinstance(clip.source, Path)]
 
     def _batch(self, start: int) -> list[Rows]:
-        (clips, labels, _), part = self.listing, slice(start, start + _CLIPS_IN_A_BATCH)
+        (clips, labels, *_), part = self.listing, slice(start, start + _CLIPS_IN_A_BATCH)
         places = [str(clip.source) if isinstance(clip.source, Path) else clip.name for clip in clips[part]]
         own = Labels.of(labels[part], places) if labels else None
         return [Rows(clips[part], own, weight=len(clips[part]))]

@@ -76,8 +76,9 @@ class Table:
         self._path, self._columns, self._name, self._raw = path, columns, name or str(path), io.BytesIO()
         self._tell, self._told = note, set[str]()
         self._groups: list[list[int]] = [[]]
+        self.left_out = 0
         if path.is_dir():
-            self._names = list_texts(path, note)
+            self._names, self.left_out = list_texts(path, note)
             self.files, self.size, self.format = [path / name for name in self._names], len(self._names), "folder"
             return
         with self._naming_errors():
@@ -122,12 +123,15 @@ class Table:
         if named != "json" and (self._columns.format or named != "lines"):
             return named
         # A table that is piped in, or saved as .txt, must not be taken for one text a line.
+        with self._path.open("rb") as raw:
+            if binary := {b"PAR1": "parquet", b"PK\3\4": "xlsx"}.get(raw.read(4)):
+                return binary
         with self._open_text(None) as file:
             lines = first_lines(file)
         start = "".join(line[:1000] for line in islice(filter(str.strip, lines), 3))
         if re.match(r'\s*\{\s*"', start):
             return "jsonl"
-        if named == "json" or re.match(r'\s*\[\s*(\{\s*)?"', start):
+        if named == "json" or re.match(r'\s*\[\s*(\{\s*"|"([^"\\]|\\.)*"\s*(,|\]\s*$))', start):
             return "json"
         return "csv" if holds_table(lines, self._columns) else "lines"
 

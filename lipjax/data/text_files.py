@@ -1,5 +1,6 @@
 """Open a file of text in the encoding that the user names, which is never guessed."""
 
+import codecs
 import gzip
 import io
 from collections.abc import Iterator
@@ -11,13 +12,12 @@ from lipjax.errors import LipjaxError
 
 
 def _not_text(encoding: str | None) -> LipjaxError:
-    return LipjaxError(
-        f"is not {encoding or 'UTF-8'} text; name its encoding with --encoding, such as cp1252 or utf-16"
-    )
+    examples = "cp1252, utf-16, or utf-16-le where no byte-order mark starts the file"
+    return LipjaxError(f"is not {encoding or 'UTF-8'} text; name its encoding with --encoding, such as {examples}")
 
 
 class _Lines(io.TextIOWrapper):
-    refuses_wide = True
+    asked: str | None = None
     _count = 0
 
     def __next__(self) -> str:  # type: ignore[override]
@@ -30,9 +30,9 @@ class _Lines(io.TextIOWrapper):
         if self._count > 1:
             return line
         self._count += 1
-        # UTF-16 can be valid UTF-8, with a NUL beside each letter or at least beside the line break.
-        if self.refuses_wide and "\0" in (line if self._count == 1 else line[0]):
-            raise _not_text(None)
+        # UTF-16 can be valid UTF-8, with a NUL beside each letter or the line break. Naming UTF-8 allows that.
+        if "\0" in (line if self._count == 1 else line[0]) and codecs.lookup(self.asked or "ascii").name != "utf-8":
+            raise _not_text(self.asked)
         return line.removeprefix("\ufeff") if self._count == 1 else line
 
 
@@ -44,7 +44,7 @@ def decoded(raw: Any, encoding: str | None, newline: str | None = None) -> Itera
         lines = _Lines(stream, encoding=encoding or "utf-8", newline=newline)
     except LookupError as error:
         raise LipjaxError(f"--encoding {encoding} is not known; give one such as utf-8, cp1252 or utf-16") from error
-    lines.refuses_wide = encoding is None
+    lines.asked = encoding
     try:
         yield lines
     except UnicodeError as error:

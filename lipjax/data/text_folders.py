@@ -4,23 +4,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 from lipjax.data.columns import Columns, Record
-from lipjax.data.folders import files_of_kind, require_classes, shown
+from lipjax.data.folders import classes_in, files_of_kind, require_no_splits, shown
 from lipjax.data.text_files import decoded
 from lipjax.data.texts import MAX_CHARACTERS
 from lipjax.errors import LipjaxError
 
 
-def list_texts(folder: Path, note: Callable[[str], None]) -> list[PurePosixPath]:
-    names = files_of_kind(folder, (".txt",), ".txt", note)
+def list_texts(folder: Path, note: Callable[[str], None]) -> tuple[list[PurePosixPath], int]:
+    """The files, and how many others were left out."""
+    names, left_out = files_of_kind(folder, (".txt",), ".txt", note)
     if not names:
-        raise LipjaxError(
-            f"{folder}: is a folder without .txt files; for the tables in it, give a pattern such as *.csv"
-        )
-    labelled = [name for name in names if len(name.parts) > 1]
-    require_classes(folder, {name.parts[0] for name in labelled})
-    if labelled and (loose := [str(name) for name in names if len(name.parts) == 1]):
-        note(f"{folder}: left out {len(loose):,} files that lie beside the class folders: {', '.join(loose[:5])}")
-    return labelled or names
+        raise LipjaxError(f"{folder}: is a folder without .txt files; for its tables, give a pattern such as *.csv")
+    require_no_splits(folder, classes_in(folder, names))
+    return names, left_out
 
 
 def _text_of(path: Path, encoding: str | None) -> str:

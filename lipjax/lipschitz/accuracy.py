@@ -11,7 +11,7 @@ class Accuracy(NamedTuple):
     two_runs: int
     """How far apart two runs can come in one sum or product. Each is off by half a unit, or by one if it truncates."""
     quotient: int
-    """Or a square root."""
+    """A square root is off by no more, and by at most 4 anywhere."""
     tanh: int
     logistic: int
     """Or an exponential."""

@@ -27,6 +27,8 @@ class Tally:
         # Then every answered row or the right ones, and then proved up to k or without a witness up to k.
         self._counts = np.zeros((n_classes + 1, 2, 2, max_k + 1), np.int64)
         self.cut = 0
+        self.left_out = 0
+        """Files that were not read, and so are no rows."""
         self.overruled = 0
         """The rows on which the smoothed classifier answers otherwise than the classifier itself."""
         self.reasons = Counter[str]()

@@ -66,6 +66,9 @@ _ELEMENTWISE: dict[str, Step] = {
     "select_n": lambda which, *cases: np.where(which, cases[1], cases[0]) if len(cases) == 2 else NotImplemented,
 }
 _WITH_PARAMETERS: dict[str, Step] = {
+    "bitcast_convert_type": lambda x, new_dtype: (
+        np.asarray(x).view(new_dtype) if x.itemsize == new_dtype.itemsize else NotImplemented
+    ),
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda *parts, dimension: np.concatenate(parts, dimension),
     "convert_element_type": lambda x, new_dtype, **_: x.astype(new_dtype, copy=False),

@@ -18,14 +18,14 @@ from lipjax.errors import LipjaxError
 from lipjax.lipschitz.rounding import EPSILON, TINY
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.reading import Call
-from lipjax.verifier.operators.shaping import slice_places
+from lipjax.verifier.operators.shaping import slice_places, squeezed, unsqueezed
 
 Folded = tuple[np.ndarray, Any]
 """A value, and its doubt, which broadcasts to it."""
 
-# onnx's evaluator runs these three sets. It gives others, such as Softmax, the meaning of a later opset.
+# onnx's evaluator runs these three sets. It gets some others wrong, such as Slice, or Unsqueeze in old opsets.
 _EXACT = {"Constant", "ConstantOfShape", "Shape", "Size", "Not", "ReduceProd"}
-_MOVES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Gather", "Concat", "Expand", "Tile", "Where"}
+_MOVES = {"Reshape", "Flatten", "Transpose", "Gather", "Concat", "Expand", "Tile", "Where"}
 _TAPERS = {"HannWindow", "HammingWindow"}
 _TAPER_DOUBT = 2.0**-18
 
@@ -103,6 +103,10 @@ def _spread(name: str, values: list[np.ndarray], doubts: list[np.ndarray]) -> An
 def _whole_numbers(name: str, values: list[np.ndarray]) -> np.ndarray:
     if name == "Div" and values[1].all():
         return (values[0] - np.fmod(*values)) // values[1]
+    if name == "Pow" and np.abs(values[0].astype(float) ** values[1]).max(initial=0) >= min(
+        2**53, np.iinfo(values[0].dtype).max
+    ):
+        raise LipjaxError("runtimes disagree on so large a power")
     result = _ELEMENTWISE[name][0](*values)
     if name in ("Div", "Reciprocal") or not _is_whole(result):
         raise LipjaxError("it is not defined on these whole numbers")
@@ -188,8 +192,6 @@ def _evaluated(node: onnx.NodeProto, opset: int, values: list[Any]) -> np.ndarra
 
 def _by_the_evaluator(node: onnx.NodeProto, call: Call, inputs: list[Folded]) -> Folded:
     name = node.op_type
-    if name == "Squeeze" and np.size(call.setting("axes", 1, 0)) == 0:
-        raise LipjaxError("an empty list of axes is ambiguous")
     if name == "ReduceProd" and not _is_whole(inputs[0][0]):
         raise LipjaxError("it is supported only on whole numbers; fold it when you export the network")
     call.unread.clear()
@@ -214,6 +216,10 @@ def fold(node: onnx.NodeProto, call: Call, doubts: list[Any]) -> Folded:
         return inputs[0]
     if name in _EXACT | _MOVES | _TAPERS:
         return _by_the_evaluator(node, call, inputs)
+    if name in ("Squeeze", "Unsqueeze"):
+        value, doubt = np.broadcast_arrays(*inputs[0])
+        shape = (squeezed if name == "Squeeze" else unsqueezed)(call, value.shape)
+        return value.reshape(shape), doubt.reshape(shape)
     if name == "Slice":
         value, doubt = np.broadcast_arrays(*inputs[0])
         for axis, places in slice_places(call, value.shape):

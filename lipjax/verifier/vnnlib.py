@@ -162,7 +162,8 @@ def _boxes(alternatives: Alternatives, lower: np.ndarray, upper: np.ndarray) -> 
         low, high = lower.copy(), upper.copy()
         for ((name, factor),), constant, strict in bounds:
             index, limit = int(name[2:]), _as_float(-constant / factor)
-            limit = math.nextafter(limit, -math.inf if factor > 0 else math.inf) if strict else limit
+            if strict and factor * Fraction(limit) + constant >= 0:
+                limit = math.nextafter(limit, -math.inf if factor > 0 else math.inf)
             if factor > 0:
                 high[index] = min(high[index], limit)
             else:

@@ -43,6 +43,14 @@ def test_rows_that_cannot_be_scored_count_against_a_gate(gate, capsys):
     assert "in.csv: line 3" in err
 
 
+def test_files_that_are_left_out_count_against_a_gate():
+    Path("data/1").mkdir(parents=True)
+    Path("data/1/a.txt").write_text(SPORTS)
+    assert run(["certify", "news", "data", "--require", "1:95%"]) == 0
+    Path("data/1/b").write_text(SPORTS)
+    assert run(["certify", "news", "data", "--require", "1:95%"]) == 3
+
+
 def test_a_gate_without_labels_must_be_asked_for(capsys):
     Path("in.csv").write_text(f"text,category\n{SPORTS},2\n")
     gate = ["certify", "news", "in.csv", "--require", "1:0.9"]

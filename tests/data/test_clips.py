@@ -64,9 +64,9 @@ def test_a_folder_gives_its_classes_and_names_what_it_leaves_out(tmp_path):
     (tmp_path / "2/memo.m4a").touch()
     (tmp_path / "README.md").touch()
     notes = []
-    clips, labels, splits = list_clips(tmp_path, Selection(), notes.append)
+    clips, labels, splits, left_out = list_clips(tmp_path, Selection(), notes.append)
     assert ([clip.name for clip in clips], labels, splits) == (["10/a.wav", "2/deep/b.FLAC"], [10, 2], None)
-    assert len(notes) == 1
+    assert len(notes) == left_out == 1
     assert notes[0].endswith("2/memo.m4a")
     assert list_clips(tmp_path / "10", Selection()).labels is None
 
@@ -95,13 +95,13 @@ def test_speech_commands_is_read_by_its_lists(tmp_path):
     assert set(list_clips(tmp_path, Selection()).labels) == {"yes", "no", "cat"}
     assert list_clips(tmp_path, Selection("validation")).labels == ["no"]
     assert list_clips(tmp_path, Selection("train", ("yes",))).labels == ["yes", "yes"]
-    clips, labels, _ = list_clips(tmp_path, Selection("test", ("yes", "no"), unknown=True))
+    clips, labels, *_ = list_clips(tmp_path, Selection("test", ("yes", "no"), unknown=True))
     assert (labels, clips[-1].name) == (["unknown", "yes", "silence"], "_background_noise_/tap.wav#t=1,2")
     assert hear(clips[-1:], 8000, 8000).own_length == 8000
 
 
 def test_without_lists_no_speaker_is_in_two_splits(shared):
-    clips, _, splits = list_clips(shared / "data/speech_commands", Selection())
+    clips, _, splits, _ = list_clips(shared / "data/speech_commands", Selection())
     pairs = {(clip.source.name.split("_")[0], split) for clip, split in zip(clips, splits, strict=True)}
     assert len(pairs) == len(dict(pairs))
     assert 0.6 < splits.count("train") / len(splits) < 0.9

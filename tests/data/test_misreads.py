@@ -55,6 +55,9 @@ def save(name, rows, monkeypatch=None):
         ([["id", "channel", "body"], [1, "mail", "Oil"], [2, "text", "Goal"], [3, "mail", "Bye"]], "named 'text'"),
         ([["channel", "body"], ["mail", "Oil"], ["text", "Goal"], ["mail", "Bye"]], "named 'text'"),
         ([["", "channel", "body"], ["a", "text", "Goal"], ["b", "mail", "Bye"]], "named 'text'"),
+        ([["m1", "text", "Oil rose"], ["m2", "image", "A goal"]], "like a row of data"),
+        ([["body", ""], ["Oil rose", "text"], ["A goal", "image"]], "named 'text'"),
+        ([["From", "May"], ["id", "text", 2024], [1, "Oil rose", 5]], ["Oil rose"]),
         ([[3, "text", "Goal"], [4, "mail", "Bye"]], "like a row of data"),
         ([["Goal", "a"], ["text", "label"], ["Oil", "b"]], "rows lie above it"),
         ([["review", "sentiment"], ["Oil rose", 2], ["Goal", 1]], "named 'text'.*'review'"),
@@ -91,7 +94,17 @@ def test_sentences_stay_lines(lines):
         read("a.txt", text="body")
 
 
-@pytest.mark.parametrize("content", ["text\nOil\n", "Call, text, email\nOil, gas, coal\n", "Oil rose, 2\nA goal, 1\n"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text\nOil\n",
+        "Call, text, email\nOil, gas, coal\n",
+        "Oil rose, 2\nA goal, 1\n",
+        "label,message\nham,Hi, how are you\nspam,Win, now, here\n",
+        "Review Text | Class\nOil prices rose | pos\nA goal | neg\n",
+        "__label__2 Oil rose\n",
+    ],
+)
 def test_what_could_be_either_needs_a_format(content):
     Path("a.txt").write_text(content)
     with pytest.raises(LipjaxError, match="--format lines"):
@@ -142,6 +155,20 @@ def test_repeats_in_parquet_come_in_batches_of_the_usual_size(long, monkeypatch)
     assert [text for rows in batches for text in rows.items.to_pylist()] == table["text"].to_pylist()
 
 
+def test_a_legend_is_not_taken_for_the_workbooks_table():
+    book = openpyxl.Workbook()
+    for sheet, rows in (
+        (book.active, [["body"], ["Oil"], ["Goal"]]),
+        (book.create_sheet("key"), [["text"], ["class"]]),
+    ):
+        for row in rows:
+            sheet.append(row)
+    book.save("a.xlsx")
+    with pytest.raises(LipjaxError, match="'Sheet' may be the table"):
+        read("a.xlsx")
+    assert read("a.xlsx", text="body")[0] == ["Oil", "Goal"]
+
+
 def test_nanoseconds_reach_json_lines():
     times = pa.array([1], pa.timestamp("ns"))
     with writing_results(Path("a.jsonl")) as append:
@@ -162,7 +189,7 @@ def trained(data, *labels):
     ("labels", "classes"),
     [
         (["Spam", "spam", "spam ", "ham", "spam"], ["ham", "spam"]),
-        ([1, "1.0", 0, 1], [0, 1]),
+        ([1, "1.0", 0, 1, "+1", "1.000e+00", "-0.0"], [0, 1]),
         (["NA", "EU", "none"], ["EU", "NA", "none"]),
     ],
 )
@@ -189,12 +216,13 @@ def test_a_folder_of_text_files_has_its_classes():
     for name, content in {
         "1/a.txt": "Goal\r\nscored\r\n",
         "0/deep/b.TXT": "\ufeffOil",
-        "notes.txt": "",
+        "README.txt": "",
+        "0/c.doc": "",
         "0/.c.txt": "",
     }.items():
         Path("data", name).parent.mkdir(parents=True, exist_ok=True)
         Path("data", name).write_bytes(content.encode())
-    with pytest.warns(match="left out 1 files .* notes.txt"):
+    with pytest.warns(match="left out 1 files .* 0/c.doc"):
         assert trained("data") == [0, 1]
         table = next(lipjax.stream(lipjax.load("news"), "data"))
     expected = {"file": ["0/deep/b.TXT", "1/a.txt"], "text": ["Oil", "Goal\r\nscored"], "label": [0, 1]}

@@ -107,6 +107,36 @@ def test_folded_statistics_of_a_batch_normalisation_are_paid_at_every_corner():
         assert low.item() < run < high.item() < low.item() + 2.5
 
 
+def test_old_unsqueeze_takes_its_axes_in_any_order():
+    net, rows = Net([1, 1, 1], opset=11), np.ones((1, 1), np.float32)
+    net.Mul(net.x, net.Unsqueeze([1.0, 5.0], axes=[1, 0]))
+    assert to_graph(net.model()).shapes[-1] == (1, 1, 2)
+    np.testing.assert_array_equal(to_graph(net.model())(rows), networks.run(net.model(), rows))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n, w: n.Gemm(n.x, w, 1.0),
+        lambda n, w: n.Gemm(n.x, 2 * w, [1.0], alpha=0.5),
+        lambda n, w: n.Gemm(n.x, w, n.Slice(n.x, [0], [1], [1])),
+        lambda n, w: n.Add(n.MatMul(w.T, n.Reshape(n.x, [1, -1, 1])), 1.0),
+    ],
+)
+def test_a_run_may_add_each_term_to_the_bias(make):
+    # Each is then lost, and the run gives 1.
+    net, x = Net([1, 1000]), np.ones((1, 1000), np.float32)
+    make(net, np.full((1000, 1), 5e-8))
+    low, high = intervals(to_graph(net.model()), x, x)
+    assert 1 - 2e-4 < low.item() <= 1 < 1 + 5e-5 < high.item()
+
+
+def test_a_subnormal_weight_is_still_negative_when_compiled():
+    net = Net([1, 1])
+    net.Sqrt(net.Gemm(net.x, [[-1e-38]], [1.0]))
+    assert verifier.interval_bounds(to_graph(net.model()), np.float32([[0]]), np.float32([[5e37]]))[0].item() < 0.7
+
+
 def test_arithmetic_on_shapes_stays_exact():
     net = Net([1, 12])
     length = net.Cast(net.Gather(net.Shape(net.x), [1]), to=1)
@@ -129,6 +159,7 @@ def test_arithmetic_on_shapes_stays_exact():
         (lambda n: n.Div(n.x, n.Sub(n.Add(1e8, 7.0), 1e8)), "Div node .* divisor 0"),
         (lambda n: n.Add(n.x, n.Reciprocal(n.Sub(n.Add(1e8, 7.0), 1e8))), "NaN or infinite"),
         (lambda n: n.Add(n.x, n.Mul(n.Mul(1e30, 1e30), 1e-30)), "NaN or infinite"),
+        (lambda n: n.Add(n.x, n.Cast(n.Pow([3], [39]), to=1)), "Pow node .* disagree"),
         (lambda n: n.Sum(*[n.x] * 9), "more than 8"),
     ],
 )

@@ -102,3 +102,9 @@ def test_any_tokens_give_a_property_or_a_clear_error(tokens):
         assert parse_vnnlib(f"{BOX}(assert ({' '.join(tokens)}))").n_inputs == 2
     except LipjaxError as error:
         assert "\n" not in str(error)
+
+
+def test_a_strict_bound_keeps_the_last_number_inside_it():
+    start = "(declare-const X_0 Real)(declare-const Y_0 Real)(assert (>= X_0 1.0))"
+    assert len(parse_vnnlib(f"{start}(assert (< X_0 1.00000000000000001))").cases) == 1
+    assert not parse_vnnlib(f"{start}(assert (< X_0 1.0))").cases

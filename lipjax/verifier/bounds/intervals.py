@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import round_up, rounding_allowance
 from lipjax.lipschitz.accuracy import accuracy
+from lipjax.lipschitz.rounding import TINY
 from lipjax.verifier.bounds.regions import Ball, Region, ball_reach
 from lipjax.verifier.bounds.rewriting import Larger
 from lipjax.verifier.graph import Affine, Graph, Operator, Shape, Weights
@@ -21,6 +22,7 @@ from lipjax.verifier.operators.convolution import Conv
 _MANY_LANES = 16
 # A factor that is flushed to zero loses no more than rounding one of this size does.
 _LEAST_FACTOR = 2.0**-100
+_NEGLIGIBLE = 2.0**-72
 
 
 class Enclosure(NamedTuple):
@@ -139,18 +141,27 @@ def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
     return enclosure
 
 
+def _is_not_negative(values: ArrayLike) -> Array:
+    """By its bits, since a comparison may take a negative subnormal number for zero."""
+    bits = jax.lax.bitcast_convert_type(values, jnp.int32)
+    return (bits >= 0) | (bits == -(2**31))
+
+
 def _floor(operator: Affine, weights: Weights, inputs: list[Enclosure]) -> Array:
     """A sum of non-negative terms stays above its bias however it is rounded, which a logarithm needs to know."""
+    weight = jnp.ones((), jnp.float32) if weights.weight is None else weights.weight
     weight_doubt, bias_doubt = (0 if doubt is None else doubt for doubt in weights[2:])
-    positive: ArrayLike = weights.weight is None or jnp.all(weights.weight >= weight_doubt)
-    if isinstance(operator, Sum) and operator.subtract:
-        positive = False
+    positive = jnp.all(_is_not_negative(weight) & (weight >= weight_doubt))
+    positive &= not (isinstance(operator, Sum) and operator.subtract)
+    # A factor that was flushed or rounded to zero may have been negative.
+    flushed = 2 * TINY * jnp.abs(weight).sum()
     for x in inputs:
-        positive &= jnp.all(x.lower.reshape(-1, x.lower.shape[-1]) >= 0, axis=0)
-    bias = jnp.zeros(()) if weights.bias is None else (weights.bias - bias_doubt)[..., None]
-    floor = jnp.where(bias >= 0, bias * (1 - 2.0**-20), -jnp.inf)
-    rank = max(floor.ndim, 1)
-    return jnp.where(jax.lax.broadcast_to_rank(jnp.asarray(positive), rank), floor, -jnp.inf)
+        positive &= jnp.all(_is_not_negative(x.lower).reshape(-1, x.lower.shape[-1]), axis=0)
+        flushed += 2 * TINY * x.magnitude.reshape(-1, x.lower.shape[-1]).sum(axis=0)
+    bias = jnp.zeros(1, jnp.float32) if weights.bias is None else (weights.bias - bias_doubt)[..., None]
+    positive, flushed = (jax.lax.broadcast_to_rank(part, bias.ndim) for part in (positive, flushed))
+    floor = jnp.maximum(bias * (1 - 2.0**-20) - flushed, jnp.where(flushed < _NEGLIGIBLE, 0, -jnp.inf))
+    return jnp.where(positive & (bias >= 0), floor, -jnp.inf)
 
 
 def enclose(graph: Graph, region: Region) -> list[Enclosure]:

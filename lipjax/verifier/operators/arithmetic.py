@@ -24,11 +24,14 @@ _MOST_TERMS = 8
 class Scale(Affine):
     """weight * x + bias. The weight has the output's rank."""
 
+    fused: int = 0
+    """The terms of a product that a run may add to the bias one by one."""
+
     def linear(self, weight: Any, *inputs: Array) -> Array:
         return weight[..., None] * jax.lax.broadcast_to_rank(inputs[0], weight.ndim + 1)
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
-        return accuracy().quotient + 4  # The network may divide, or derive the weight from a variance.
+        return accuracy().quotient + 4 + self.fused  # The network may divide, or derive the weight from a variance.
 
     def window(self, weight: Any, *inputs: Shape) -> Window | None:
         same_everywhere = np.prod(weight.shape[2:]) == 1 and np.broadcast_shapes(weight.shape, inputs[0]) == inputs[0]
@@ -42,6 +45,7 @@ class Scale(Affine):
 @dataclass(frozen=True)
 class Sum(Affine):
     subtract: bool = False
+    fused: int = 0
 
     def linear(self, weight: Any, *inputs: Array) -> Array:
         left, right = (jax.lax.broadcast_to_rank(x, max(x.ndim for x in inputs)) for x in inputs)
@@ -51,7 +55,7 @@ class Sum(Affine):
         return Sum().linear(None, *inputs)
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
-        return 1
+        return 1 + self.fused
 
     def window(self, weight: Any, *inputs: Shape) -> Window | None:
         return pointwise(inputs[0]) if inputs[0] == inputs[1] else None
@@ -64,21 +68,33 @@ def _with_rank(constant: np.ndarray, rank: int) -> np.ndarray:
     return constant.reshape((1,) * (rank - constant.ndim) + constant.shape)
 
 
-def scale(builder: Builder, tensor: Tensor, factor: np.ndarray, offset: np.ndarray | None = None) -> Tensor:
+def scale(
+    builder: Builder, tensor: Tensor, factor: np.ndarray, offset: np.ndarray | None = None, fused: int = 0
+) -> Tensor:
     shape = np.broadcast_shapes(tensor.shape, factor.shape, () if offset is None else offset.shape)
     if np.broadcast_shapes(tensor.shape, factor.shape) != shape:
         factor = np.broadcast_to(factor, shape)  # The linear part alone must have the output's shape.
     bias = None if offset is None else _with_rank(offset, len(shape))
-    return builder.add(Scale(), tensor, weight=_with_rank(factor, len(shape)), bias=bias)
+    return builder.add(Scale(fused), tensor, weight=_with_rank(factor, len(shape)), bias=bias)
 
 
-def add(builder: Builder, left: Value, right: Value) -> Tensor:
+def _terms_behind(builder: Builder, number: int) -> int:
+    """The length of the product that gave a tensor, perhaps in another shape."""
+    while number and isinstance((node := builder.nodes[number - 1]).operator, Affine) and len(node.inputs) == 1:
+        if (weight := builder.weights[number - 1].weight) is not None:
+            return 0 if isinstance(node.operator, Scale) else weight[0].size
+        number = node.inputs[0]
+    return 0
+
+
+def add(builder: Builder, left: Value, right: Value, fused: int = 0) -> Tensor:
     if isinstance(left, Tensor) and isinstance(right, Tensor):
-        return builder.add(Sum(), left, right)
+        return builder.add(Sum(fused=fused), left, right)
     tensor, offset = (left, right) if isinstance(left, Tensor) else (right, left)
     assert isinstance(tensor, Tensor)
-    offset = np.asarray(offset)
-    return builder.with_bias(tensor, offset) or scale(builder, tensor, np.ones(()), offset)
+    offset, terms = np.asarray(offset), _terms_behind(builder, tensor.number)
+    biased = builder.with_bias(tensor, offset) if terms >= fused else None
+    return biased or scale(builder, tensor, np.ones(()), offset, max(terms, fused))
 
 
 def _operands(call: Call) -> list[Any]:

@@ -105,10 +105,6 @@ def _axis(call: Call, axis: Any) -> int:
     return normalize_axis_index(int(axis), len(call.tensor().shape))
 
 
-def _shape_only(call: Call) -> np.ndarray:
-    return np.broadcast_to(np.int8(0), call.tensor().shape)
-
-
 def _read_reshape(call: Call) -> Tensor:
     tensor, literal_zero = call.tensor(), call.attribute("allowzero", 0)
     shape = [tensor.shape[i] if n == 0 and not literal_zero else int(n) for i, n in enumerate(call.setting("shape", 1))]
@@ -119,16 +115,15 @@ def _read_flatten(call: Call) -> Tensor:
     return reshape(call.builder, call.tensor(), (math.prod(call.tensor().shape[: call.attribute("axis", 1)]), -1))
 
 
-def _read_squeeze(call: Call) -> Tensor:
+def squeezed(call: Call, shape: Shape) -> Shape:
     axes = call.setting("axes", 1, None)
     if axes is not None and len(axes) == 0:
         raise LipjaxError("an empty list of axes is ambiguous")
-    return reshape(call.builder, call.tensor(), _shape_only(call).squeeze(None if axes is None else tuple(axes)).shape)
+    return np.broadcast_to(0, shape).squeeze(None if axes is None else tuple(axes)).shape
 
 
-def _read_unsqueeze(call: Call) -> Tensor:
-    axes = tuple(np.ravel(call.setting("axes", 1)).tolist())
-    return reshape(call.builder, call.tensor(), np.expand_dims(_shape_only(call), axes).shape)
+def unsqueezed(call: Call, shape: Shape) -> Shape:
+    return np.expand_dims(np.broadcast_to(0, shape), tuple(np.ravel(call.setting("axes", 1)).tolist())).shape
 
 
 def _read_transpose(call: Call) -> Tensor:
@@ -231,8 +226,8 @@ READERS: dict[str, Reader] = {
     "Shape": _read_shape,
     "Reshape": _read_reshape,
     "Flatten": _read_flatten,
-    "Squeeze": _read_squeeze,
-    "Unsqueeze": _read_unsqueeze,
+    "Squeeze": lambda call: reshape(call.builder, call.tensor(), squeezed(call, call.tensor().shape)),
+    "Unsqueeze": lambda call: reshape(call.builder, call.tensor(), unsqueezed(call, call.tensor().shape)),
     "Transpose": _read_transpose,
     "Slice": _read_slice,
     "Gather": _read_gather,
