@@ -86,12 +86,17 @@ def _clip_length(options: AudioOptions) -> int:
     return round(options.seconds * RATE)
 
 
+def _with_headroom(epsilon: float) -> float:
+    """New voices get smaller margins than those that were trained on, and a little more noise costs no accuracy."""
+    return min(1.2 * epsilon, epsilon + 0.001)
+
+
 def untrained_network(n_classes: int, options: AudioOptions) -> AudioNetwork:
     sizes = (options.channels or _CHANNELS, n_classes, options.seed)
     if options.arch == "waveform":
         network = waveform_network(_clip_length(options), *sizes)
     else:
-        range_db = None if options.domain == "features" else range_for(options.epsilon)
+        range_db = None if options.domain == "features" else range_for(_with_headroom(options.epsilon))
         network = spectrogram_network(_clip_length(options), range_db, *sizes)
     network.require_domain(options.domain)
     return network
@@ -101,8 +106,9 @@ def training_noise(network: AudioNetwork, heard: Heard, options: AudioOptions) -
     """What `certify` has to prove on these clips. One that the noise drowns gets less, or it would teach nothing."""
     if options.domain == "features":
         return Noise(*np.full((len(heard.peak), 2), (options.epsilon, 1), np.float32).T)
-    radius, share = heard_noise(network, heard, options.epsilon * heard.peak)
-    return Noise(np.minimum(radius, min(_MOST_GROWTH * options.epsilon, _MOST_NOISE)), share)
+    epsilon = _with_headroom(options.epsilon)
+    radius, share = heard_noise(network, heard, epsilon * heard.peak)
+    return Noise(np.minimum(radius, min(_MOST_GROWTH * epsilon, _MOST_NOISE)), share)
 
 
 def audio_recipe(
