@@ -1,4 +1,4 @@
-"""The manual's shell examples run, on small files with the names that they use, and its links lead somewhere."""
+"""The manual's examples run, on small files with the names that they use, and its links lead somewhere."""
 
 import re
 import shlex
@@ -19,6 +19,24 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need another verifier, or the authors' weights.
 NEEDS_MORE = ("--verifier", "lipjax import", "ag_news")
+TUTORIAL = ROOT / "docs/tutorial.md"
+WORDS = {
+    "spam": "winner claim your free prize reply collect urgent bonus voucher offer cash",
+    "ham": "are we still on for lunch tomorrow sorry home late dinner keys",
+}
+
+
+def run_commands(block):
+    for line in block.splitlines():
+        if line.startswith("lipjax ") and not any(part in line for part in NEEDS_MORE):
+            arguments = shlex.split(line, comments=True)[1:]
+            brief = ["--epochs", "4", *["--channels=3", "--seconds=0.2", "--objective=plain"] * ("clips/train" in line)]
+            assert run(arguments + brief * (arguments[0] == "train")) == 0, line
+
+
+def code_blocks(page):
+    """The language and the text of each fenced block."""
+    return re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture
@@ -29,6 +47,7 @@ def example_files(tmp_path, monkeypatch):
     table = pa.table({"id": range(12), "source": topics, "text": texts, "label": topics})
     for name in ("reviews.csv", "held-out.csv", "test.csv"):
         csv.write_csv(table, name)
+    Path("headlines.csv").write_text(next(text for kind, text in code_blocks(ROOT / "docs/files.md") if kind == "csv"))
     Path("corpus").mkdir()
     pq.write_table(table, "corpus/a.parquet")
     pq.write_table(pa.table({"body": texts, "queue": [0, 1] * 6}), "tickets.parquet")
@@ -43,20 +62,41 @@ def example_files(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "\nlipjax " in page.read_text("utf-8")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if page != TUTORIAL and "\nlipjax " in page.read_text("utf-8")],
+    ids=lambda page: page.name,
 )
 def test_the_shell_examples_run(page, example_files):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    lines = [line for block in blocks for line in block.splitlines() if line.startswith("lipjax ")]
-    for line in (line for line in lines if not any(part in line for part in NEEDS_MORE)):
-        arguments = shlex.split(line, comments=True)[1:]
-        brief = ["--epochs", "4", *["--channels=3", "--seconds=0.2", "--objective=plain"] * ("clips/train" in line)]
-        assert run(arguments + brief * (arguments[0] == "train")) == 0, line
+    for language, text in code_blocks(page):
+        if language == "sh":
+            run_commands(text)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/text.md"])
+def test_the_opening_example_prints_what_the_page_shows(name, example_files, capsys):
+    (_, command), (_, shown), *_ = code_blocks(ROOT / name)
+    run_commands(command)
+    # The terminal's width decides where a table wraps, and how long its rule is.
+    assert sorted(capsys.readouterr().out.replace("─", "").split()) == sorted(shown.replace("─", "").split())
+
+
+def test_the_tutorial_runs_from_start_to_end(example_files):
+    rng = np.random.default_rng(0)
+    for name, count in (("train.csv", 40), ("validation.csv", 6), ("test.csv", 6)):
+        labels = list(WORDS) * (count // 2)
+        texts = [" ".join(rng.permutation(WORDS[label].split())) for label in labels]
+        csv.write_csv(pa.table({"text": texts, "label": labels}), name)
+    for language, text in code_blocks(TUTORIAL):
+        if language == "sh":
+            run_commands(text)
+        elif language == "python":
+            exec(text, {})
+    assert Path("report.html").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_page_and_a_heading(page):
-    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for file, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
         assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
