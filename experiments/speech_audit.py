@@ -12,7 +12,7 @@ from scipy.signal import resample_poly
 
 import lipjax
 from experiments.common import print_table, timed
-from lipjax.api.audio_certificates import Threat
+from lipjax.audio.certificates import Threat
 from lipjax.audio.decide import Clock, Decision
 
 

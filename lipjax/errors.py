@@ -6,7 +6,13 @@ from typing import Any
 
 
 class LipjaxError(ValueError):
-    """Bad input. The message is one line that names the cause and, where there is one, the mend."""
+    """Bad input. The message is one line that names the cause and, where there is one, the mend.
+
+    >>> import lipjax
+    >>> lipjax.load("nowhere")
+    Traceback (most recent call last):
+    lipjax.errors.LipjaxError: nowhere: no such model; give a model folder, news or news-lipslev
+    """
 
 
 def require_range(name: str, value: float, least: float, most: float) -> None:

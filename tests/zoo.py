@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from lipjax.api.model import with_names
-from lipjax.api.text_model import TextModel
+from lipjax.store.model import with_names
 from lipjax.text.alphabet import Alphabet
 from lipjax.text.lipslev.layers import Layers
 from lipjax.text.lipslev.network import LipsLev
 from lipjax.text.lipslev.weights import LipsLevWeights
+from lipjax.text.model import TextModel
 from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.ngrams import NgramVotes
 from lipjax.text.votes.windows import WindowVotes

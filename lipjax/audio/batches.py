@@ -22,29 +22,32 @@ STORED_PEAK = 2**15 - 1
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Batch:
+class ClipBatch:
     clips: np.ndarray
     """[clips, samples]"""
     targets: np.ndarray
+    weights: np.ndarray
     noise: Noise
     """As far as it has grown by this step."""
     objective: str = field(metadata={"static": True})
 
 
-class AudioBatches:
-    def __init__(self, clips: np.ndarray, targets: np.ndarray, noise: Noise, options: AudioOptions) -> None:
+class ClipBatches:
+    def __init__(
+        self, clips: np.ndarray, targets: np.ndarray, weights: np.ndarray, noise: Noise, options: AudioOptions
+    ) -> None:
         """`clips` holds one normalised clip in each row, as 16-bit integers."""
         self._clips, self._targets, self._seed = clips, targets, options.seed
-        self._objective, self._noise = options.objective, noise
+        self._objective, self._noise, self._weights = options.objective, noise, weights
         self._size = options.batch_size or _BATCH_SIZE
         self._by_class, self._counts = np.argsort(targets, kind="stable"), np.bincount(targets)
         steps = math.ceil((options.epochs or _EPOCHS) * len(targets) / self._size)
         self.steps = steps if options.epochs else min(max(steps, _FEWEST_STEPS), _MOST_STEPS)
 
-    def starting_at(self, step: int) -> Iterator[Batch]:
+    def starting_at(self, step: int) -> Iterator[ClipBatch]:
         return map(self._batch, range(step, self.steps))
 
-    def _batch(self, step: int) -> Batch:
+    def _batch(self, step: int) -> ClipBatch:
         rng, length = np.random.default_rng([self._seed, step]), self._clips.shape[1]
         classes = rng.choice(np.flatnonzero(self._counts), self._size)
         rows = self._by_class[(np.cumsum(self._counts) - self._counts)[classes] + rng.integers(self._counts[classes])]
@@ -57,4 +60,4 @@ class AudioBatches:
             "mtl-ibp" if self._objective == "crown-ibp" and step < _LINEAR_FROM * self.steps else self._objective
         )
         noise = Noise(np.float32(strength) * self._noise.radius[rows], self._noise.frame_share[rows])
-        return Batch(clips, self._targets[rows].astype(np.int32), noise, objective)
+        return ClipBatch(clips, self._targets[rows].astype(np.int32), self._weights[rows], noise, objective)

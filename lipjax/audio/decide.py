@@ -40,13 +40,13 @@ _NO_PROOF = object()
 
 @jax.tree_util.register_static
 @dataclass(frozen=True)
-class _Domain:
+class _BoxDomain:
     name: str
 
 
 @tiered
 def _cheap_bounds(
-    network: AudioNetwork, domain: _Domain, clips: Any, noise: Noise, matrix: Any, offset: Any
+    network: AudioNetwork, domain: _BoxDomain, clips: Any, noise: Noise, matrix: Any, offset: Any
 ) -> tuple[Array, Region]:
     """Intervals for the hidden layers, and one backward pass."""
     body, region = without_max_pools(network.body), network.region(clips, noise, domain.name)
@@ -106,7 +106,7 @@ class Decision:
     def _bound_cheaply(self, rows: np.ndarray) -> None:
         claims = self._claims
         conditions = [np.stack(list(map(part, rows)), axis=-1) for part in (claims.matrix, claims.offset)]
-        boxes = _Domain(claims.domain), claims.centres[rows].T, Noise(*(part[rows] for part in claims.noise))
+        boxes = _BoxDomain(claims.domain), claims.centres[rows].T, Noise(*(part[rows] for part in claims.noise))
         if found := self._clock.run(rows, lambda _: _cheap_bounds(claims.network, *boxes, *conditions)):
             least, regions = found
             self.least[rows] = least.T
@@ -147,6 +147,9 @@ class Decision:
                 batches = [part for rate in np.unique(rates) for part in self._in_lanes(rows[rates[rows] == rate])]
                 map_threads(partial(self._attack, rank=rank, with_padding=with_padding), batches)
         return self
+
+    def attack_every_row(self) -> "Decision":
+        return self.attack([(rank, True) for rank in range(self.least.shape[1])])
 
     def _search(self, row: int, deadline: Deadline) -> Any:
         """Whether the claim is proved, or else a witness or _NO_PROOF."""
@@ -197,7 +200,8 @@ class Decision:
             return "the noise drowns what the model hears, as when channels cancel or the peak is not heard"
         if self.verdict(row) != "unknown":
             return None
-        return "the time ran out" if self._clock.ran_out[row] else "the bounds are too loose, and no witness was found"
+        loose = "the bounds are too loose, and " * (row in self._regions)
+        return "the time ran out" if self._clock.ran_out[row] else f"{loose}no witness was found"
 
 
 def largest_epsilon(claims: Claims, clock: Clock) -> np.ndarray:

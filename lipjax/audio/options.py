@@ -12,13 +12,27 @@ MAX_EPSILON = 0.5
 
 @dataclass(frozen=True)
 class AudioOptions(CommonOptions):
+    """The options of `train` for clips. None means the recipe's own choice.
+
+    Args:
+        seed: The same seed gives the same model. `epochs`, `batch_size` and `learning_rate` are as for texts.
+        validation: The share of the clips to hold out, unless an archive has its own.
+        arch: `spectrogram` or `waveform`.
+        epsilon: The noise to train against, as a share of each clip's peak.
+        domain: `waveform`, or `features` to put the box on the scaled log-mel features.
+        objective: `crown-ibp`, `mtl-ibp`, `ibp`, `pgd` or `plain`.
+        seconds: Clips are padded or cut to this.
+        channels: Of the network's convolutions.
+
+    >>> AudioOptions(epsilon=0.01).objective
+    'crown-ibp'
+    """
+
     arch: str = "spectrogram"
     epsilon: float = 0.005
-    """The noise to train against."""
     domain: str = "waveform"
     objective: str = "crown-ibp"
     seconds: float = 1.0
-    """Clips are padded or cut to this."""
     channels: int | None = None
 
     def __post_init__(self) -> None:

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from lipjax.audio.architectures import RATE, range_for, spectrogram_network, waveform_network
-from lipjax.audio.batches import AudioBatches, Batch
+from lipjax.audio.batches import ClipBatch, ClipBatches
 from lipjax.audio.claims import heard_noise
 from lipjax.audio.network import AudioNetwork, Noise
 from lipjax.audio.options import AudioOptions
@@ -33,8 +33,8 @@ def _leads(logits: Array, targets: Array) -> Array:
     return logits - jnp.take_along_axis(logits, targets[None], axis=0)
 
 
-def _cross_entropy(rival_leads: Array) -> Array:
-    return jax.nn.logsumexp(rival_leads, axis=0).mean()
+def _cross_entropy(rival_leads: Array, weights: ArrayLike = 1) -> Array:
+    return (jax.nn.logsumexp(rival_leads, axis=0) * weights).mean()
 
 
 def _attacked(body: Graph, region: Region, targets: Array, steps: int) -> Array:
@@ -66,7 +66,7 @@ def _with_linear_leads(body: Graph, region: Region, targets: Array, leads: Array
     return leads + share * (is_rival * (most[:, None] - leads[None])).sum(axis=0)
 
 
-def _loss(network: AudioNetwork, batch: Batch, options: AudioOptions) -> Array:
+def _loss(network: AudioNetwork, batch: ClipBatch, options: AudioOptions) -> Array:
     share, steps = _BLENDS[batch.objective]
     body, clips, targets = network.body, network.normalised(batch.clips).T, jnp.asarray(batch.targets)
     centres = network.features(clips) if options.domain == "features" else clips
@@ -79,7 +79,7 @@ def _loss(network: AudioNetwork, batch: Batch, options: AudioOptions) -> Array:
         leads = _with_linear_leads(body, region, targets, leads, share)
     elif share > 0:
         leads += share * (_interval_leads(body, region, targets) - leads)
-    return _cross_entropy(leads)
+    return _cross_entropy(leads, batch.weights)
 
 
 def _clip_length(options: AudioOptions) -> int:
@@ -111,10 +111,7 @@ def training_noise(network: AudioNetwork, heard: Heard, options: AudioOptions) -
     return Noise(np.minimum(radius, min(_MOST_GROWTH * epsilon, _MOST_NOISE)), share)
 
 
-def audio_recipe(
-    network: AudioNetwork, clips: np.ndarray, targets: np.ndarray, noise: Noise, options: AudioOptions
-) -> Recipe:
-    batches = AudioBatches(clips, targets, noise, options)
+def audio_recipe(network: AudioNetwork, batches: ClipBatches, options: AudioOptions) -> Recipe:
     rate = warm_cosine(options.learning_rate or _LEARNING_RATE, batches.steps)
     optimizer = optax.chain(optax.clip_by_global_norm(2.0), optax.adamw(rate, weight_decay=_WEIGHT_DECAY))
     return Recipe(network, partial(_loss, options=options), optimizer, batches, lambda trained: trained)

@@ -1,148 +1,148 @@
 """The commands that run a model over texts or clips."""
 
-import inspect
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any
+import json
+import re
+from typing import Any
 
-import typer
+import rich_click as click
 
+import lipjax
 from lipjax.cli import options, summary
-from lipjax.cli.options import given, in_panel
-from lipjax.cli.request import run_request
-from lipjax.cli.requirements import UNMET, Requirement
+from lipjax.cli.options import DELTA, DOMAIN, EPSILON, MANY, Name, given, option, panel
 from lipjax.cli.terminal import note
-from lipjax.errors import LipjaxError
+
+UNMET = 3
+"""The exit status that tells a shortfall from an error."""
+_TIMEOUT = ("--timeout", float, "Seconds for all the work on a clip.", "20")
 
 
-def _shared(
-    model: options.Model,
-    data: options.Data = None,
-    out: options.ResultFile = None,
-    text: options.Texts = None,
-    bias: options.Bias = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    no_labels: options.NoLabels = False,
-    no_header: options.NoHeader = False,
-    format: options.Format = None,
-    encoding: options.Encoding = None,
-    force: options.Force = False,
-    keep: options.Keep = None,
-    words: options.Words = None,
-    unknown: options.Unknown = False,
-    split: options.Split = None,
-    sample_rate: options.SampleRate = None,
-    normalise: options.Normalise = True,
-    class_names: options.OnnxClasses = None,
-    resume: options.Resume = False,
-    profile: options.Profile = None,
-    distributed: options.Distributed = False,
-    coordinator: options.Coordinator = None,
-    processes: options.Processes = None,
-    process_id: options.ProcessId = None,
-    json: options.Json = False,
-) -> None:
-    """The arguments of all three commands."""
+def _bias(setting: str) -> dict[str, float]:
+    label, _, amount = setting.rpartition("=")
+    if not label or not re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", amount):
+        raise lipjax.LipjaxError(f"--bias {setting} is not CLASS=X; write it as spam=-2.5")
+    return {label: float(amount)}
 
 
-def _with_shared_arguments(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the shared arguments in place of a command's `**shared`."""
-    *own, _ = inspect.signature(command).parameters.values()
-    shared = list(inspect.signature(_shared).parameters.values())
-    command.__signature__ = inspect.Signature([*shared[:4], *own, *shared[4:]])  # type: ignore[attr-defined]
-    command.__annotations__ |= _shared.__annotations__
-    return command
+_shared = options.together(
+    options.model,
+    click.argument("data", nargs=-1, type=Name, help=options.DATA_HELP),
+    option("--out", str, "The result file: .csv, .tsv, .jsonl or .parquet."),
+    option("--text", str, "A text in place of DATA. Repeat it for more.", **MANY),
+    option("--bias", str, "Add X to a class's lead, in units of the margin.", metavar="CLASS=X", **MANY),
+    options.force,
+    option("--json", bool, "Print the summary as JSON."),
+    options.tables,
+    panel(
+        "Tables",
+        ("--no-labels", bool, "Ignore the labels."),
+        ("--keep", str, "A column, such as an id, to copy to the result, or * for all. Repeatable.", MANY),
+    ),
+    options.clips,
+    panel(
+        "Long runs",
+        options.RESUME,
+        options.PROFILE,
+        ("--distributed", bool, "Share the work in a cluster that JAX detects."),
+        ("--coordinator", str, "HOST:PORT of process 0, where none is detected."),
+        ("--processes", click.IntRange(1), "How many processes share the work."),
+        ("--process-id", int, "This one's number, from 0."),
+    ),
+)
 
 
-@_with_shared_arguments
-def predict(**shared: Any) -> None:
+def _texts(texts: tuple[str, ...]) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(texts)
+    except UnicodeError as error:
+        raise lipjax.LipjaxError("--text is not valid UTF-8; check the terminal's encoding") from error
+
+
+def _classify(task: Any, chosen: dict[str, Any]) -> int:
+    name, data, texts = chosen.pop("model"), chosen.pop("data", ()), chosen.pop("text", ())
+    cluster = {key: chosen.pop(key) for key in ("coordinator", "processes", "process_id") if key in chosen}
+    is_shared, as_json, out = chosen.pop("distributed", False) or cluster, chosen.pop("json", False), chosen.get("out")
+    if bool(data) == bool(texts):
+        raise lipjax.LipjaxError("give either DATA or --text")
+    options.start_jax()
+    if is_shared:
+        lipjax.join_cluster(**cluster)
+    model = options.open_model(name, data, chosen)
+    for setting in chosen.pop("bias", ()):
+        model = model.with_bias(_bias(setting))
+    # A few rows that go to no file are shown instead.
+    most_shown = len(texts) or (0 if out else model.shown_rows)
+    if task == "predict" and not (out or as_json or most_shown):
+        raise lipjax.LipjaxError("name a file for the predictions with --out")
+    outcome = lipjax.run(model, data or _texts(texts), task=task, first_rows=most_shown, progress=True, **chosen)
+    if outcome is None:
+        return 0
+    outcome.first_rows *= outcome.tally.rows <= most_shown
+    if as_json:
+        print(json.dumps(outcome.figures()))
+    else:
+        summary.show_outcome(outcome, model)
+    summary.remark_on(outcome, out)
+    for one in outcome.requirements:
+        found = f"{100 * one['found']:.4g} % of {one['rows']:,} rows" if one["rows"] else "no row has that label"
+        note(f"lipjax: --require {one['require']} is {'met' if one['met'] else 'not met'}: {found}")
+    return 0 if all(one["met"] for one in outcome.requirements) else UNMET
+
+
+@click.command()
+@_shared
+def predict(**chosen: Any) -> int:
     """Classify texts or clips."""
-    from lipjax.data.clips import AUDIO_SUFFIXES
-
-    are_clips = all(name.lower().endswith(AUDIO_SUFFIXES) for name in shared["data"] or [])
-    if not (shared["out"] or shared["json"] or are_clips):
-        raise LipjaxError("name a file for the predictions with --out")
-    if outcome := run_request(shared, "predict", {}):
-        summary.show_outcome(outcome, shared["json"])
+    return _classify("predict", given(chosen))
 
 
-@_with_shared_arguments
-def certify(
-    max_k: Annotated[
-        int | None, typer.Option(help="The largest radius to prove.", show_default="8; 1 for ibp and brute-force")
-    ] = None,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            help="Texts: lipschitz (one pass), exact (with witnesses), ibp, brute-force or rs-del (statistical). "
-            "Clips: branch-and-bound, or crown for no search.",
-            show_default="lipschitz, or branch-and-bound",
-        ),
-    ] = None,
-    epsilon: options.Epsilon = None,
-    domain: options.Domain = None,
-    delta: options.Delta = None,
-    timeout: options.Timeout = None,
-    find_epsilon: Annotated[
-        bool, in_panel("Speech", "Also find each clip's largest certified epsilon.", "--find-epsilon")
-    ] = False,
-    work_limit: Annotated[
-        float | None, in_panel("Searches", "Windows to score for a text.", default="1e8; brute-force 1e10")
-    ] = None,
-    deletion: Annotated[
-        float | None, in_panel("rs-del", "The chance of deleting a character.", default="as trained, or 0.9")
-    ] = None,
-    samples: Annotated[int | None, in_panel("rs-del", "Noisy copies of each text.", default="4000")] = None,
-    confidence: Annotated[
-        float | None, in_panel("rs-del", "The level at which a radius holds.", default="0.95")
-    ] = None,
-    formula: Annotated[str | None, in_panel("rs-del", "cert-ed or rs-del.", default="cert-ed")] = None,
-    seed: Annotated[int | None, in_panel("rs-del", "Mixed with each text to seed its noise.", default="0")] = None,
-    require: options.Require = None,
-    **shared: Any,
-) -> None:
+@click.command()
+@option("--max-k", int, "The largest radius to prove.", "8; 1 for ibp and brute-force")
+@option(
+    "--method",
+    str,
+    "Texts: lipschitz (one pass), exact (with witnesses), ibp, brute-force or rs-del (statistical). "
+    "Clips: branch-and-bound, crown for no search, or pgd for an attack alone.",
+    "lipschitz, or branch-and-bound",
+)
+@option("--require", str, "Fail unless this share is verified at K. Repeatable.", metavar="K:SHARE[:CLASS]", **MANY)
+@option("--work-limit", float, "Windows that a search scores for a text.", "1e8; brute-force 1e10")
+@panel(
+    "Speech", EPSILON, DOMAIN, DELTA, _TIMEOUT, ("--find-epsilon", bool, "Also find each largest certified epsilon.")
+)
+@_shared
+@panel(
+    "rs-del",
+    ("--deletion", float, "The chance of deleting a character.", "as trained, or 0.9"),
+    ("--samples", int, "Noisy copies of each text.", "4000"),
+    ("--confidence", float, "The level at which a radius holds.", "0.95"),
+    ("--formula", str, "cert-ed or rs-del.", "cert-ed"),
+    ("--seed", int, "Mixed with each text to seed its noise.", "0"),
+)
+def certify(**chosen: Any) -> int:
     """Prove how many character edits cannot change a text's prediction, or that noise cannot change a clip's."""
-    own = dict(locals())
-    chosen = given(own, *sorted(set(own) - {"require", "shared"}))
-    requirements = [Requirement.parse(typed) for typed in require or []]
-    if requirements and method == "rs-del":
-        raise LipjaxError("--require counts proofs, and rs-del gives none; choose another method")
-
-    def check(model: Any, budget: int) -> None:
-        for requirement in requirements:
-            requirement.require_fit(model, budget, epsilon)
-
-    has_labels = not shared["no_labels"]
-    if outcome := run_request(shared, "certify", chosen, check, needs_labels=has_labels and bool(requirements)):
-        judged = [requirement.judge(outcome.model, outcome.tally, epsilon, has_labels) for requirement in requirements]
-        summary.show_outcome(outcome, shared["json"], judged)
-        unmet = [one for one in judged if not one["met"]]
-        for one in unmet:
-            found = f"{100 * one['found']:.4g} % of {one['rows']:,} rows" if one["rows"] else "no row has that label"
-            note(f"lipjax: --require {one['require']} is not met: {found}")
-        if unmet:
-            raise typer.Exit(UNMET)
+    return _classify("certify", given(chosen))
 
 
-@_with_shared_arguments
-def attack(
-    max_k: Annotated[int | None, typer.Option(help="The most edits to make.", show_default="2")] = None,
-    positions: Annotated[
-        int | None, typer.Option(help="Places at which each step tries every character.", show_default="20")
-    ] = None,
-    characters: Annotated[
-        str | None, typer.Option(help="What the attacker may type.", show_default="the model's alphabet")
-    ] = None,
-    epsilon: options.Epsilon = None,
-    delta: options.Delta = None,
-    timeout: options.Timeout = None,
-    witnesses: Annotated[
-        Path | None, in_panel("Speech", "The folder for the witnesses' WAV files.", default="OUT-witnesses")
-    ] = None,
-    **shared: Any,
-) -> None:
+@click.command()
+@option("--max-k", int, "The most edits to make.", "2")
+@option("--positions", int, "Places at which each step tries every character.", "20")
+@option("--characters", str, "What the attacker may type.", "the model's alphabet")
+@panel("Speech", EPSILON, DELTA, _TIMEOUT, ("--witnesses", str, "The folder for the WAV files.", "OUT-witnesses"))
+@_shared
+def attack(**chosen: Any) -> int:
     """Look for nearby inputs that are classified otherwise, with Charmer or PGD. Finding none proves nothing."""
-    chosen = given(locals(), "max_k", "positions", "characters", "epsilon", "delta", "timeout", "witnesses")
-    if outcome := run_request(shared, "attack", chosen):
-        summary.show_outcome(outcome, shared["json"])
+    return _classify("attack", given(chosen))
+
+
+@click.command()
+@click.argument("results", nargs=-1, required=True, help="Result files of certify, attack or verify.")
+@option("--out", str, "The HTML file to write.", "report.html")
+@option(*options.ENCODING)
+@options.force
+def report(**chosen: Any) -> None:
+    """Set result files side by side on one self-contained page."""
+    chosen = {"out": "report.html"} | given(chosen)
+    lipjax.report(**chosen)
+    note(f"Wrote {chosen['out']}")

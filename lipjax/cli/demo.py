@@ -1,5 +1,7 @@
 """The bundled models on a few invented news items."""
 
+import rich_click as click
+
 import lipjax
 from lipjax.cli import options, summary
 from lipjax.cli.terminal import console
@@ -29,6 +31,7 @@ def _show(title: str, name: str, texts: list[str]) -> None:
     console().print()
 
 
+@click.command()
 def demo() -> None:
     """Certify a few sentences with both bundled models. It needs no network."""
     options.start_jax()

@@ -1,68 +1,50 @@
 """The `lipjax` command, and how it reports a mistake."""
 
 import gc
+import logging
 import os
 import signal
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import rich_click as click
 
 import lipjax
-from lipjax.cli import classify, demo, export, models, report, verify
-from lipjax.cli.terminal import complain
-from lipjax.errors import LipjaxError
+from lipjax.cli import classify, demo, models, verify
+from lipjax.cli.terminal import note
 
 # Threads that may still be inside a long step when the command has its answer.
 _ABANDONED = ("lipjax-search", "lipjax-compiler", "lipjax-compute", "lipjax-read")
-
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.command()(demo.demo)
-app.command()(models.train)
-app.command("import")(models.import_weights)
-app.command()(models.free_changes)
-app.command()(classify.predict)
-app.command()(classify.certify)
-app.command()(classify.attack)
-app.command()(export.export)
-app.command()(verify.verify)
-app.command()(report.report)
+_COMMANDS = [demo.demo, models.train, models.import_weights, models.free_changes, classify.predict, classify.certify]
+_COMMANDS += [classify.attack, models.export, verify.verify, classify.report]
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"lipjax {lipjax.__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(lipjax.__version__, message="%(prog)s %(version)s")
+def app() -> None:
     """Prove that a classifier's answer cannot be changed by k character edits, or by bounded noise."""
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
+    logger, status = logging.getLogger("lipjax"), 1
+    logger.addHandler(notes := logging.StreamHandler())
     try:
         return app(list(arguments) or ["--help"], prog_name="lipjax", standalone_mode=False) or 0
-    except LipjaxError as error:
-        complain(str(error))
+    except lipjax.LipjaxError as error:
+        message = f"error: {error}"
     except OSError as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    except typer.TyperException as error:
-        complain(f"{error.format_message()} See --help.")
-        return 2
-    return 1
+        message = f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
+    except click.ClickException as error:
+        message, status = f"error: {error.format_message()} See --help.", 2
+    except click.Abort as error:
+        message, status = f"interrupted. {error.__cause__ or error.__context__ or ''}".strip(), 130
+    finally:
+        logger.removeHandler(notes)
+    note(f"lipjax: {message}")
+    return status
 
 
 def main() -> None:

@@ -84,13 +84,13 @@ def _splitter(folder: Path, names: Sequence[PurePosixPath]) -> Callable[[PurePos
     return by_speaker
 
 
-def list_clips(folder: Path, selection: Selection, note: Callable[[str], None] = lambda _: None) -> Listing:
+def list_clips(folder: Path, selection: Selection) -> Listing:
     """In the order of their paths. A single file is a listing of one clip."""
     if folder.is_file():
         return Listing([Clip(folder, shown(folder))], None, None)
     if not folder.is_dir():
         raise LipjaxError(f"{folder}: no such folder; check the path")
-    everything, left_out = files_of_kind(folder, AUDIO_SUFFIXES, "WAV, FLAC, Ogg, MP3 or AIFF", note, _SIDECARS)
+    everything, left_out = files_of_kind(folder, AUDIO_SUFFIXES, "WAV, FLAC, Ogg, MP3 or AIFF", _SIDECARS)
     names = [name for name in everything if name.parts[0] != _NOISE]
     if not names:
         raise LipjaxError(f"{folder}: holds no WAV, FLAC or Ogg file")

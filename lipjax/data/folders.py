@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from lipjax.data.clips import AUDIO_SUFFIXES
 from lipjax.errors import LipjaxError
+from lipjax.notes import note
 
 WITNESS_MARK = ".lipjax-witnesses"
 """A file of this name keeps the witnesses beside it from being read as a class."""
@@ -50,7 +50,7 @@ def files_in(folder: Path) -> list[PurePosixPath]:
 
 
 def files_of_kind(
-    folder: Path, suffixes: tuple[str, ...], kind: str, note: Callable[[str], None], sidecars: tuple[str, ...] = ()
+    folder: Path, suffixes: tuple[str, ...], kind: str, sidecars: tuple[str, ...] = ()
 ) -> tuple[list[PurePosixPath], int]:
     """The files with these suffixes, and how many others in the sub-folders might have been rows too."""
     found, known = files_in(folder), (*suffixes, *sidecars)

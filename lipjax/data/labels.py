@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cached_property
@@ -10,8 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from lipjax.errors import LipjaxError
+from lipjax.keywords import ClassNames
 
 Label = int | str
+MAX_CLASSES = 1000
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[+-][0-9]{1,2})?")
@@ -118,3 +120,16 @@ class Classes:
 
     def listing(self) -> str:
         return ", ".join(map(repr, self.labels[:10])) + (", ..." if len(self.labels) > 10 else "")
+
+
+def with_names(labels: Sequence[Label], names: ClassNames) -> Classes:
+    """Classes shown under `names`: one for each label in order, or a mapping from some labels."""
+    plain = Classes(tuple(labels), tuple(map(str, labels)))
+    if not isinstance(names, Mapping):
+        return plain if names is None else Classes(plain.labels, tuple(names))
+    shown = list(plain.names)
+    for label, name in names.items():
+        if (index := plain.index_of(label)) is None:
+            raise LipjaxError(f"a class name is given for {label!r}, but the labels are {plain.listing()}")
+        shown[index] = name
+    return Classes(plain.labels, tuple(shown))

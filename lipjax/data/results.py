@@ -2,14 +2,16 @@
 
 import base64
 import csv
+import filecmp
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -31,6 +33,23 @@ _KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | {
 _OWN = {*_KINDS, "input", "prediction", "label", "witness", "method", "verdict", "verifier", "domain", "model"}
 _OWN |= {"own_prediction"}
 INSTANCE_COLUMNS = ("network", "property", "verifier", "verdict", "seconds", "detail", "witness")
+
+
+def as_table(columns: Mapping[str, Any]) -> pa.Table:
+    """A single value stands for all rows. Lists get their column's type, which one of only None would not show."""
+
+    def column(name: str, values: Any) -> Any:
+        if np.isscalar(values):
+            return pa.repeat(pa.scalar(values, _KINDS.get(name)), len(columns["prediction"]))
+        return pa.array(values, _KINDS.get(name, pa.string())) if isinstance(values, list) else values
+
+    return pa.table({name: column(name, values) for name, values in columns.items()})
+
+
+def own_columns(table: pa.Table) -> pa.Table:
+    """Without the kept columns, which may have any name, and with the column of inputs as `input`."""
+    names = table.schema.names[max(table.schema.get_field_index("prediction") - 1, 0) :]
+    return table.select(names).rename_columns(["input", *names[1:]])
 
 
 def _as_plain_text(column: Any) -> Any:
@@ -133,8 +152,11 @@ def _is_result(path: Path) -> bool:
     return source in ("text", "file") and set(computed) <= {*_OWN, "cut", "reason", "largest_epsilon"}
 
 
-def require_result_path(path: Path, force: bool, *inputs: Path) -> None:
+def require_result_path(path: Path, force: bool, *inputs: Path, piped: Sequence[Path] = ()) -> None:
+    """`piped` are copies of inputs that came through pipes."""
     _require_known_suffix(path)
+    if path.is_file() and any(filecmp.cmp(path, copy, shallow=False) for copy in piped):
+        inputs = (path,)
     require_replaceable(path, _is_result, force, *inputs)
 
 
@@ -197,8 +219,10 @@ def _typed(name: str, column: Any, is_delimited: bool) -> Any:
     import pyarrow.compute as pc
 
     kind = _KINDS.get(name, pa.string())
-    if is_delimited and kind == pa.string():
-        return _as_written(column)
+    if is_delimited and kind == pa.string():  # An abstention is an empty cell.
+        return (
+            pc.if_else(pc.equal(column, ""), None, _as_written(column)) if name == "prediction" else _as_written(column)
+        )
     if is_delimited:
         column = pc.utf8_trim_whitespace(column)
         column = pc.if_else(pc.equal(column, ""), None, column)
@@ -207,7 +231,7 @@ def _typed(name: str, column: Any, is_delimited: bool) -> Any:
     return column.cast(kind)
 
 
-def _own_columns(rows: Rows, is_delimited: bool) -> pa.Table:
+def _as_result(rows: Rows, is_delimited: bool) -> pa.Table:
     """Kept columns come before `prediction`, and may have any name."""
     kept = {} if rows.kept is None else dict(zip(rows.kept.schema.names, rows.kept.columns, strict=True))
     named = [(name.strip().lower().replace(" ", "_"), column) for name, column in kept.items()]
@@ -229,7 +253,7 @@ def read_results(path: Path, encoding: str | None = None) -> Iterator[pa.Table]:
             continue
         for rows in chain([first], batches):
             try:
-                own = _own_columns(rows, source.spells_labels)
+                own = _as_result(rows, source.spells_labels)
             except pa.ArrowException as error:
                 raise LipjaxError(f"{path}: a column was changed after lipjax wrote it ({error})") from error
             yield own

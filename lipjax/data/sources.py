@@ -14,7 +14,7 @@ from typing import Any
 from lipjax.data.clip_folders import Listing, Selection
 from lipjax.data.columns import Columns
 from lipjax.data.rows import Labels, Rows, Share
-from lipjax.data.tables import Note, Table
+from lipjax.data.tables import Table
 
 STANDARD_INPUT, TFDS_PREFIX = "-", "tfds:"
 _CLIPS_IN_A_BATCH = 512
@@ -66,17 +66,16 @@ def expanded(name: str) -> list[Path]:
 
 
 class Tables(Source):
-    def __init__(self, names: Sequence[str], columns: Columns, note: Note = lambda _: None) -> None:
+    def __init__(self, names: Sequence[str], columns: Columns) -> None:
         self.paths, self._tables = [], []
         self._piped: list[tuple[Any, str]] = []
         for name in names:
             for path in expanded(name):
                 if name == STANDARD_INPUT or path.is_fifo():
-                    self._tables.append(
-                        Table(self._spool(path), columns, note, "standard input" if name == STANDARD_INPUT else name)
-                    )
+                    shown = "standard input" if name == STANDARD_INPUT else name
+                    self._tables.append(Table(self._spool(path), columns, shown))
                 else:
-                    self._tables.append(Table(path, columns, note))
+                    self._tables.append(Table(path, columns))
                     self.paths += self._tables[-1].files
         self._columns = columns
         self.weight = sum(table.size for table in self._tables)

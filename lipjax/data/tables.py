@@ -3,7 +3,7 @@
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from lipjax.data.rows import Labels, Rows, check_text, text_column
 from lipjax.data.text_files import decoded
 from lipjax.data.text_folders import list_texts, read_texts
 from lipjax.errors import LipjaxError
+from lipjax.notes import note
 
 BATCH_ROWS = 2**15
 BATCH_CHARACTERS = 2**23
@@ -32,7 +33,6 @@ FORMATS = {
     "xlsx": (".xlsx",),
     "lines": (".txt", ""),
 }
-Note = Callable[[str], None]
 
 
 def format_by_suffix(name: str) -> str | None:
@@ -70,15 +70,15 @@ def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
 
 
 class Table:
-    """One file or folder, in parts that can be read without each other. `note` hears of what was passed over."""
+    """One file or folder, in parts that can be read without each other."""
 
-    def __init__(self, path: Path, columns: Columns, note: Note, name: str | None = None) -> None:
+    def __init__(self, path: Path, columns: Columns, name: str | None = None) -> None:
         self._path, self._columns, self._name, self._raw = path, columns, name or str(path), io.BytesIO()
-        self._tell, self._told = note, set[str]()
+        self._told = set[str]()
         self._groups: list[list[int]] = [[]]
         self.left_out = 0
         if path.is_dir():
-            self._names, self.left_out = list_texts(path, note)
+            self._names, self.left_out = list_texts(path)
             self.files, self.size, self.format = [path / name for name in self._names], len(self._names), "folder"
             return
         with self._naming_errors():
@@ -97,7 +97,7 @@ class Table:
     def _note(self, remark: str) -> None:
         if remark not in self._told:  # Training reads its data twice.
             self._told.add(remark)
-            self._tell(f"{self._name}: {remark}")
+            note(f"{self._name}: {remark}")
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:

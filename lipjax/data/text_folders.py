@@ -1,6 +1,6 @@
 """Read a folder with one text in each .txt file, and one sub-folder for each class."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from lipjax.data.columns import Columns, Record
@@ -10,9 +10,9 @@ from lipjax.data.texts import MAX_CHARACTERS
 from lipjax.errors import LipjaxError
 
 
-def list_texts(folder: Path, note: Callable[[str], None]) -> tuple[list[PurePosixPath], int]:
+def list_texts(folder: Path) -> tuple[list[PurePosixPath], int]:
     """The files, and how many others were left out."""
-    names, left_out = files_of_kind(folder, (".txt",), ".txt", note)
+    names, left_out = files_of_kind(folder, (".txt",), ".txt")
     if not names:
         raise LipjaxError(f"{folder}: is a folder without .txt files; for its tables, give a pattern such as *.csv")
     require_no_splits(folder, classes_in(folder, names))

@@ -3,12 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
@@ -23,12 +22,16 @@ from lipjax.errors import LipjaxError, import_extra
 _PREPARING = 'pip install "lipjax[tfds]" tensorflow-cpu importlib_resources'
 
 
-def audio_without_tensorflow(tfds: Any) -> AbstractContextManager[Any]:
-    """Its Audio feature asks TensorFlow for one type that reading never uses."""
-    if find_spec("tensorflow"):
-        return nullcontext()
-    stand_in = SimpleNamespace(dtypes=SimpleNamespace(as_dtype=np.dtype))
-    return patch.dict(vars(sys.modules[tfds.features.Audio.__module__]), tf=stand_in)
+@contextmanager
+def audio_without_tensorflow(tfds: Any) -> Iterator[None]:
+    """Its Audio feature asks TensorFlow for one type that reading never uses, so that gets a stand-in for a while."""
+    module = vars(sys.modules[tfds.features.Audio.__module__])
+    own, stand_in = module["tf"], SimpleNamespace(dtypes=SimpleNamespace(as_dtype=np.dtype))
+    module["tf"] = own if find_spec("tensorflow") else stand_in
+    try:
+        yield
+    finally:
+        module["tf"] = own
 
 
 def _prepared(tfds: Any, name: str) -> Any:

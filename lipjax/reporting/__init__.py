@@ -1,1 +1,6 @@
-"""Summaries of results."""
+"""Counts of results, and the HTML page. The names here show users' texts safely."""
+
+from lipjax.notes import plain
+from lipjax.reporting.marking import edit_segments, shortened
+
+__all__ = ["edit_segments", "plain", "shortened"]

@@ -2,19 +2,38 @@
 
 from collections.abc import Iterator
 
-_LONGEST_SHOWN = 300
+from lipjax.notes import plain
 
 
-def plain(text: object) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+def shortened(text: str, most: int = 300) -> str:
+    """A text that is safe to show, with its middle left out if it is long.
 
+    Args:
+        text: Any string.
+        most: The characters of it to keep.
 
-def shortened(text: str, most: int = _LONGEST_SHOWN) -> str:
+    Returns:
+        A string of printable characters.
+
+    >>> shortened("abcdefgh", 4)
+    'ab ... gh'
+    """
     return plain(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}")
 
 
 def edit_segments(text: str, witness: str) -> Iterator[tuple[str, str]]:
-    """The stretches that are `kept`, `removed` and `added`, in order and ready to show."""
+    """Set a witness against its text.
+
+    Args:
+        text: The original.
+        witness: The edited text.
+
+    Returns:
+        The stretches that are `kept`, `removed` and `added`, in order and ready to show.
+
+    >>> list(edit_segments("cat", "cut"))
+    [('kept', 'c'), ('removed', 'a'), ('added', 'u'), ('kept', 't')]
+    """
     from rapidfuzz.distance import Levenshtein
 
     for step in Levenshtein.opcodes(text, witness, score_hint=8):

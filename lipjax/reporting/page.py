@@ -36,15 +36,27 @@ def _measure(run: Summary) -> str:
     return "accuracy" if run.tally.scored else "share, without labels"
 
 
+def _proved(run: Summary, tally: Tally | None = None) -> np.ndarray | None:
+    tally = tally or run.tally
+    shares = tally.verified_accuracy() if run.tally.scored else tally.certified_share()
+    return shares if {"radius", "verdict"} & set(run.columns) else None
+
+
+def _unbroken(run: Summary, tally: Tally | None = None) -> np.ndarray | None:
+    tally = tally or run.tally
+    shares = tally.attacked_accuracy() if run.tally.scored else 1 - tally.broken_share()
+    return shares if {"witness_distance", "verdict"} & set(run.columns) else None
+
+
 def _cells(run: Summary, tally: Tally, budgets: Sequence[int]) -> list[str]:
     """What is proved, then what the attack leaves."""
-    proved, unbroken = run.proved(tally), run.unbroken(tally)
+    proved, unbroken = _proved(run, tally), _unbroken(run, tally)
 
     def cell(k: int) -> str:
         low, high = (None if shares is None else f"{100 * shares[k]:.1f}" for shares in (proved, unbroken))
         return (low or high or "") if k == 0 or high in (None, low) else f"{low} to {high}" if low else f"≤ {high}"
 
-    return [cell(k) if k <= tally.max_k else "" for k in budgets]
+    return [cell(k) if k <= tally.n_budgets else "" for k in budgets]
 
 
 def _grids(
@@ -67,8 +79,8 @@ def _grids(
     ]
     details = []
     for run in runs:
-        own = [k for k in budgets if k <= run.tally.max_k]
-        parts = [(label, run.tally.of_class(index)) for label, index in sorted(run.labels.items())]
+        own = [k for k in budgets if k <= run.tally.n_budgets]
+        parts = sorted(run.by_class().items())
         by_class: list[list[object]] = [[label, f"{part.rows:,}", *_cells(run, part, own)] for label, part in parts]
         details.append((run, Grid(["class", "rows", *names[: len(own)]], by_class)))
     return Grid(["run", *extra, "rows", "% is", *names], rows), details
@@ -78,10 +90,10 @@ def _text_section(runs: Sequence[Summary], title: str, meaning: str, y_label: st
     lines = [
         Line(run.name + suffix, np.arange(len(shares)), 100 * shares, colour, bool(suffix))
         for colour, run in enumerate(runs)
-        for suffix, shares in (("", run.proved()), (", no witness", run.unbroken()))
+        for suffix, shares in (("", _proved(run)), (", no witness", _unbroken(run)))
         if shares is not None
     ]
-    most = max(run.tally.max_k for run in runs)
+    most = max(run.tally.n_budgets for run in runs)
     budgets = sorted({most, *(k for k in _BUDGETS_SHOWN if k < most)})
     names = [f"k = {k}" if k else "clean" for k in budgets]
     return Section(title, meaning, chart(lines, "character edits, k", y_label), *_grids(runs, budgets, names))
@@ -97,7 +109,7 @@ def _proved_texts(runs: Sequence[Summary]) -> Section:
 def _smoothed_texts(runs: Sequence[Summary]) -> Section:
     meaning = "These are not proofs. Each radius is of the smoothed classifier, and holds at the stated confidence."
     for run in (run for run in runs if "own_prediction" in run.columns):
-        share = 100 * run.tally.overruled / run.tally.rows
+        share = 100 * run.overruled / run.tally.rows
         meaning += (
             f" In {plain(run.name)} it answers otherwise than the classifier itself on {share:.1f} % of the rows."
         )
@@ -115,7 +127,7 @@ def _clips(runs: Sequence[Summary]) -> Section:
             own[0].name + (f" and {len(own) - 1} more" if own[1:] else ""),
             [0, *(r.about["epsilon"] for r in own)],
         )
-        for suffix, shares_of in (("", Summary.proved), (", no witness", Summary.unbroken)):
+        for suffix, shares_of in (("", _proved), (", no witness", _unbroken)):
             shares = np.array([shares_of(run) for run in own])
             lines.append(Line(name + suffix, sizes, 100 * np.append(shares[0, 0], shares[:, 1]), colour, bool(suffix)))
     meaning = "Solid lines are certified, and dashed lines are not falsified. Runs of one model and claim share a line."

@@ -1,102 +1,166 @@
-"""What a report needs of a result file, gathered in one pass and in bounded memory."""
+"""What a summary or a report needs of a result, gathered in one pass and in bounded memory."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lipjax.data.results import read_results
+from lipjax.data.labels import MAX_CLASSES, Classes
 from lipjax.errors import LipjaxError, require_range
-from lipjax.reporting.tally import UNKNOWN, Tally, reach_of
+from lipjax.reporting.tally import UNKNOWN, Tally
 
 _MOST_FRAGILE = 12
-_MOST_CLASSES = 1000
-_CONSTANT = ("method", "max_k", "epsilon", "domain", "delta", "confidence", "model", "verifier")
+_CONSTANT = ("method", "max_k", "confidence", "epsilon", "domain", "delta", "model", "lipjax", "verifier")
 
 
-@dataclass
+def _reach(table: pa.Table) -> dict[str, np.ndarray]:
+    """How many budgets each row is proved for, and the first that a witness breaks. A verdict speaks of one."""
+    if "verdict" not in table.schema.names:
+        return {name: table[name].to_numpy() for name in ("radius", "witness_distance") if name in table.schema.names}
+    verdict = table["verdict"].to_numpy()
+    return {"radius": 1 * (verdict == "certified"), "witness_distance": np.where(verdict == "falsified", 1, np.nan)}
+
+
 class Summary:
-    name: str
-    about: dict[str, Any]
-    """The columns that are the same in every row."""
-    columns: list[str]
-    tally: Tally
-    labels: dict[str, int] = field(default_factory=dict)
-    fragile: list[dict[str, Any]] = field(default_factory=list)
-    verdicts: Counter[str] = field(default_factory=Counter)
-    solved_seconds: list[float] = field(default_factory=list)
+    """The counts of one run, as `run` returns them. `report` takes it too.
+
+    Args:
+        name: What a report calls the run.
+        budgets: The sizes of attack that it speaks of, without the 0 of clean inputs.
+        classes: The model's, if they are known.
+        claim: What a result means, in a sentence.
+
+    Attributes:
+        budgets: 0, then 1 to `max_k` edits or the one epsilon. Each list in `figures` has one entry for each.
+        about: The columns that are the same in every row, such as `method`.
+        first_rows: As many rows of the result as `run` was asked to keep.
+        remarks: How many clips were cut, and how many were not certified for each reason.
+        requirements: For each gate its `rows`, the share that was `found`, and whether it is `met`.
+
+    >>> import lipjax
+    >>> summary = lipjax.run(lipjax.load("news"), ["Oil."], max_k=2)
+    >>> summary.budgets, summary.about["method"]
+    ([0, 1, 2], 'lipschitz')
+    """
+
+    def __init__(self, name: str, budgets: Sequence[float], classes: Classes | None = None, claim: str = "") -> None:
+        self.name, self.budgets, self.claim = name, [0, *budgets], claim
+        self.labels = {label: index for index, label in enumerate(classes.labels if classes else ())}
+        self.tally, self.overruled = Tally(len(budgets), len(self.labels) or MAX_CLASSES), 0
+        self.remarks, self.verdicts = Counter[str](), Counter[str]()
+        self.about: dict[str, Any] = {}
+        self.columns: list[str] = []
+        self.fragile: list[dict[str, Any]] = []
+        self.first_rows: list[dict[str, Any]] = []
+        self.requirements: list[dict[str, Any]] = []
+        self.solved_seconds: list[float] = []
 
     @property
     def kind(self) -> str:
-        if "verifier" in self.about:
-            return "verify"
-        return "speech" if "epsilon" in self.about else "statistical" if "confidence" in self.about else "text"
+        kinds = {"verifier": "verify", "epsilon": "speech", "confidence": "statistical"}
+        return next((kind for column, kind in kinds.items() if column in self.about), "text")
 
-    def proved(self, tally: Tally | None = None) -> np.ndarray | None:
-        """By budget: verified accuracy, or without labels the certified share."""
-        tally = tally or self.tally
-        if self.about.get("method") == "charmer":
-            return None
-        return tally.verified_accuracy() if tally.scored else tally.certified_share()
+    def shares(self, tally: Tally | None = None) -> dict[str, np.ndarray]:
+        """By budget, for all rows or for a part of the tally. Each method gets the names that it has earned."""
+        tally, has = tally or self.tally, set(self.columns)
+        broken, every = {"with a witness": tally.broken_share()}, dict[str, np.ndarray]()
+        if "confidence" in has:
+            scored = {"right, with this radius": tally.verified_accuracy()}
+            every = {"answered, with this radius": tally.certified_share()}
+        elif has & {"radius", "verdict"}:
+            scored, every = (
+                {"verified accuracy": tally.verified_accuracy()},
+                {"certified share": tally.certified_share()},
+            )
+            every |= broken | {"undecided": tally.undecided_share()} if has & {"witness_distance", "verdict"} else {}
+        elif "witness_distance" in has:
+            scored, every = {"accuracy under attack": tally.attacked_accuracy()}, broken
+        else:
+            scored = {"accuracy": tally.verified_accuracy()}
+        return (scored if tally.scored else {}) | every
 
-    def unbroken(self, tally: Tally | None = None) -> np.ndarray | None:
-        """The same for the rows without a witness, which bounds it from above."""
-        tally = tally or self.tally
-        if "witness_distance" not in self.columns and self.kind != "speech":
-            return None
-        return tally.attacked_accuracy() if tally.scored else 1 - tally.broken_share()
+    def by_class(self) -> dict[Any, Tally]:
+        """For each label that has rows."""
+        return {label: part for label, index in self.labels.items() if (part := self.tally.of_class(index)).rows}
+
+    def figures(self) -> dict[str, Any]:
+        """What the command's `--json` prints."""
+
+        def named(tally: Tally) -> dict[str, Any]:
+            return {"_".join(re.findall(r"\w+", name)): shares.tolist() for name, shares in self.shares(tally).items()}
+
+        counts = {"rows": self.tally.rows, "scored": self.tally.scored}
+        counts |= {"differs_from_own_prediction": self.overruled} if "own_prediction" in self.columns else {}
+        by_class = [{"label": label, "rows": part.rows} | named(part) for label, part in self.by_class().items()]
+        lists = {
+            name: rows for name, rows in (("results", self.first_rows), ("requirements", self.requirements)) if rows
+        }
+        return counts | self.about | named(self.tally) | {"by_class": by_class} | lists
 
     def _targets(self, table: pa.Table) -> np.ndarray:
         if "correct" not in self.columns:
             return np.full(len(table), UNKNOWN)
         encoded = pc.if_else(table["correct"].is_valid(), table["label"], None).combine_chunks().dictionary_encode()
         codes = [self.labels.setdefault(label, len(self.labels)) for label in encoded.dictionary.to_pylist()]
-        require_range("the number of labels", len(self.labels), 0, _MOST_CLASSES)
+        require_range("the number of labels", len(self.labels), 0, MAX_CLASSES)
         return np.array([*codes, UNKNOWN])[encoded.indices.fill_null(len(codes)).to_numpy()]
 
+    def _keep_fragile(self, table: pa.Table, candidates: np.ndarray) -> None:
+        keys = [name for name in ("witness_distance", "radius", "margin") if name in self.columns]
+        ranked = table.select(keys).append_column("row", [np.arange(len(table))]).filter(candidates)
+        weakest = pc.select_k_unstable(ranked, _MOST_FRAGILE, [(name, "ascending") for name in (*keys, "row")])
+        rows = self.fragile + table.take(ranked["row"].take(weakest)).to_pylist()
+        rows.sort(key=lambda row: [np.inf if row[name] is None else row[name] for name in keys])
+        self.fragile = rows[:_MOST_FRAGILE]
+
     def add(self, table: pa.Table) -> None:
-        if any(table[name].unique().to_pylist() != [value] for name, value in self.about.items()):
-            raise LipjaxError("it mixes the rows of several runs; give each run its own file")
+        """Count a batch of a result's own columns."""
+        if not len(table):
+            return
+        self.columns = table.schema.names
+        self.about = self.about or {name: table[name][0].as_py() for name in _CONSTANT if name in self.columns}
         if self.kind == "verify":
             self.verdicts.update(table["verdict"].to_pylist())
             is_solved = pc.is_in(table["verdict"], pa.array(["sat", "unsat"]))
             self.solved_seconds += table["seconds"].filter(is_solved).drop_null().to_pylist()
             return
-        targets = self._targets(table)
+        targets, prediction = self._targets(table), table["prediction"]
         is_right = table["correct"].fill_null(False).to_numpy() if "correct" in self.columns else targets < UNKNOWN
-        is_answered = pc.not_equal(table["prediction"], "").fill_null(False).to_numpy()
-        self.tally.add(
-            np.where(is_answered, np.where(is_right, targets, _MOST_CLASSES + 1), -1), targets, **reach_of(table)
-        )
-        self.tally.count_smoothed(table)
-        if self.kind == "text":
-            # A wrong prediction needs no edit to be wrong.
-            candidates = table.filter(is_right | (targets == UNKNOWN))
-            keys = [name for name in ("witness_distance", "radius", "margin") if name in self.columns]
-            rows = self.fragile + candidates.sort_by([(name, "ascending") for name in keys])[:_MOST_FRAGILE].to_pylist()
-            rows.sort(key=lambda row: [np.inf if row[name] is None else row[name] for name in keys])
-            self.fragile = rows[:_MOST_FRAGILE]
+        self.tally.add(prediction.is_valid().to_numpy(), is_right, targets, **_reach(table))
+        if "own_prediction" in self.columns:
+            self.overruled += pc.sum(pc.not_equal(prediction, table["own_prediction"]), min_count=0).as_py()
+        if "cut" in self.columns:
+            self.remarks += Counter({"cut to the length that the model hears": pc.sum(table["cut"]).as_py()})
+        if "reason" in self.columns:
+            self.remarks.update(f"not certified: {reason}" for reason in table["reason"].drop_null().to_pylist())
+        if self.kind == "text" and "method" in self.about:
+            self._keep_fragile(table, is_right | (targets == UNKNOWN))  # A wrong prediction needs no edit to be wrong.
 
 
-def summarise(path: Path, name: str, encoding: str | None = None) -> Summary:
+def summarise(name: str, tables: Iterable[pa.Table]) -> Summary:
+    """Of the own columns of a result that was made earlier, and may have been changed since."""
     summary = None
-    for table in filter(len, read_results(path, encoding)):
-        try:
+    try:
+        for table in filter(len, tables):
             if summary is None:
-                about = {key: table[key][0].as_py() for key in _CONSTANT if key in table.schema.names}
-                if not {"method", "verifier"} & set(about):
+                first = table[:1].to_pylist()[0]
+                if not {"method", "verifier"} & set(first):
                     raise LipjaxError("it is not a result of certify, attack or verify --instances")
-                require_range("max_k", max_k := about.get("max_k", 1), 1, 1000)
-                summary = Summary(name, about, table.schema.names, Tally(max_k, _MOST_CLASSES))
+                require_range("max_k", first.get("max_k", 1), 1, 1000)
+                summary = Summary(
+                    name, [first["epsilon"]] if "epsilon" in first else range(1, first.get("max_k", 1) + 1)
+                )
             summary.add(table)
-        except LipjaxError as error:
-            raise LipjaxError(f"{path}: {error}") from error
-        except (KeyError, ValueError, TypeError) as error:
-            raise LipjaxError(f"{path}: a column is missing, or was changed after lipjax wrote it ({error})") from error
+            if any(table[key].unique().to_pylist() != [value] for key, value in summary.about.items()):
+                raise LipjaxError("it mixes the rows of several runs; give each run its own file")
+    except LipjaxError as error:
+        raise LipjaxError(str(error) if name in str(error) else f"{name}: {error}") from error
+    except (KeyError, ValueError, TypeError) as error:
+        raise LipjaxError(f"{name}: a column is missing, or was changed after lipjax wrote it ({error})") from error
     if summary is None:
-        raise LipjaxError(f"{path}: has no rows")
+        raise LipjaxError(f"{name}: has no rows")
     return summary

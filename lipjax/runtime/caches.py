@@ -47,7 +47,17 @@ def _heal(folder: Path) -> None:
 
 
 def enable_compilation_cache() -> None:
-    """Turn on JAX's persistent cache. It is a global setting, so only the command calls this."""
+    """Turn on JAX's persistent cache. It is a global setting, so only the command calls this unasked.
+
+    Programs go to `lipjax` under `$XDG_CACHE_HOME` or `~/.cache`, or to `$JAX_COMPILATION_CACHE_DIR`.
+
+    Returns:
+        Nothing.
+
+    >>> import subprocess, sys
+    >>> subprocess.run([sys.executable, "-c", "import lipjax; lipjax.enable_compilation_cache()"]).returncode
+    0
+    """
     own = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lipjax"
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         try:

@@ -16,7 +16,18 @@ from lipjax.errors import LipjaxError
 def profile(folder: str | os.PathLike[str]) -> Iterator[Callable[[], None]]:
     """Write a trace of the block for XProf and for Perfetto, with lipjax's stages by name.
 
-    It yields a function that ends the trace early.
+    Args:
+        folder: Where the trace goes.
+
+    Returns:
+        A context manager. It yields a function that ends the trace early.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     with profile(folder):
+    ...         _ = jax.numpy.ones(3).sum()
+    ...     any(Path(folder).rglob("*.xplane.pb"))
+    True
     """
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -45,6 +56,13 @@ class KernelReport(NamedTuple):
 
 def inspect_kernel(function: Callable[..., Any], *arguments: Any) -> KernelReport:
     """Compile any pure function of pytrees, without running it.
+
+    Args:
+        function: Such as `margin_bound`, or a model.
+        *arguments: What to compile it for.
+
+    Returns:
+        Its `hlo`, `compile_seconds`, `flops`, `bytes_accessed` and `memory_bytes`.
 
     >>> import lipjax
     >>> model = lipjax.load("news-lipslev")

@@ -160,6 +160,12 @@ class Alphabet:
         tokens = Tokens(self.look_up(points), offsets_of(lengths))
         return tokens.without(np.flatnonzero(tokens.flat == self.size))
 
+    def encode_for_training(self, texts: Texts) -> Tokens:
+        return self.encode(texts).trimmed()
+
+    def as_characters(self) -> "Alphabet":
+        return self
+
     def to_json(self) -> dict[str, object]:
         folds = {"blank": self.blank, "ignored": self.ignored} if self.blank or self.ignored else {}
         return {"spellings": list(self.spellings), "drops_unknown": self.drops_unknown} | folds

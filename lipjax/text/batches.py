@@ -33,7 +33,7 @@ class Duration(NamedTuple):
     fewest_steps: int = 300
 
 
-class Batch(NamedTuple):
+class TextBatch(NamedTuple):
     pieces: Array
     text: Array
     """The text of each piece. Spare pieces hold only PAD."""
@@ -57,6 +57,7 @@ class _Chunk(NamedTuple):
     reader: PieceReader
     offsets: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray
 
 
 def _beyond(tokens: Tokens, longest: int) -> np.ndarray:
@@ -101,7 +102,8 @@ class TextBatches:
         elif isinstance(texts.alphabet, Alphabet) and texts.alphabet.blank:
             tokens = untidied(rng, tokens, texts.alphabet, self._width)
         tokens = tokens.without(_beyond(tokens, longest))
-        return _Chunk(PieceReader(tokens, PIECE_WINDOWS + self._width), tokens.offsets, texts.targets)
+        weights = self._class_weights[texts.targets] * texts.weights / self._batch_size
+        return _Chunk(PieceReader(tokens, PIECE_WINDOWS + self._width), tokens.offsets, texts.targets, weights)
 
     def _steps(self) -> Iterator[tuple[_Chunk, np.ndarray]]:
         rng, lengths = np.random.default_rng(self._seed), self._corpus.lengths
@@ -116,10 +118,10 @@ class TextBatches:
                     yield chunk, np.arange(start, end)
                     start = end
 
-    def starting_at(self, step: int) -> Iterator[Batch]:
+    def starting_at(self, step: int) -> Iterator[TextBatch]:
         return starmap(self._pack, islice(self._steps(), step, self.steps))
 
-    def _pack(self, chunk: _Chunk, rows: np.ndarray) -> Batch:
+    def _pack(self, chunk: _Chunk, rows: np.ndarray) -> TextBatch:
         plan = plan_pieces(chunk.offsets[rows], chunk.offsets[rows + 1], self._width, PIECE_WINDOWS)
 
         def filled(values: np.ndarray, dtype: type, spare: int = 0) -> Any:
@@ -129,10 +131,10 @@ class TextBatches:
 
         pieces = chunk.reader.read(plan, PIECE_WINDOWS + self._width - 1)
         counted = reduce(np.maximum, (pieces[:, tap : tap + PIECE_WINDOWS] for tap in range(self._width))) != PAD
-        return Batch(
+        return TextBatch(
             filled(pieces, np.int32),
             filled(plan.text, np.int32, spare=len(rows) - 1),
             filled(chunk.targets[rows], np.int32),
-            filled(self._class_weights[chunk.targets[rows]] / self._batch_size, np.float32),
+            filled(chunk.weights[rows], np.float32),
             filled(counted & first_in_text(pieces, plan.offsets, self._width) if self._once else counted, bool),
         )

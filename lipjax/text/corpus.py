@@ -49,6 +49,7 @@ class Corpus(NamedTuple):
     starts: np.ndarray
     lengths: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray
     alphabet: Alphabet | Words
     n_classes: int
     families: np.ndarray | None = None
@@ -58,9 +59,9 @@ class Corpus(NamedTuple):
     def n_tokens(self) -> int:
         return self.alphabet.size
 
-    def fingerprint(self) -> tuple[bytes, memoryview]:
-        """Buffers that change when the texts or their labels do."""
-        return self.file.digest.digest(), self.targets.data
+    def fingerprint(self) -> tuple[bytes, memoryview, memoryview]:
+        """Buffers that change when the texts or their labels or their weights do."""
+        return self.file.digest.digest(), self.targets.data, self.weights.data
 
     def evenness(self) -> float:
         """The rows of the smallest class over those of the largest."""
@@ -68,7 +69,7 @@ class Corpus(NamedTuple):
         return float(counts.min() / counts.max())
 
     def part(self, rows: np.ndarray) -> "Corpus":
-        columns = {name: getattr(self, name) for name in ("starts", "lengths", "targets", "families")}
+        columns = {name: getattr(self, name) for name in ("starts", "lengths", "targets", "weights", "families")}
         return self._replace(**{name: column[rows] for name, column in columns.items() if column is not None})
 
     def sample(self, share: float, seed: int) -> "Corpus":
@@ -98,10 +99,6 @@ class Corpus(NamedTuple):
         counts = np.bincount(self.file.read(self.starts[rows], np.minimum(self.lengths[rows], 500)).flat)
         shares = counts[counts > 0] / counts.sum()
         return float(-(shares * np.log2(shares)).sum())
-
-    def table_rows(self, most: int) -> int:
-        """A power of two, and no more than the data can fill."""
-        return 1 << (min(most, max(2 * int(self.lengths.sum()), 1024)).bit_length() - 1)
 
     def train_k(self, options: TrainOptions, usual: float) -> float:
         """Short texts cannot withstand as many edits, so their budget shrinks. Smoothing needs none."""

@@ -132,7 +132,7 @@ class Census:
         } or {"LATIN"}
 
 
-def folding_alphabet(census: Census) -> Alphabet:
+def folding_alphabet(census: Census, _options: object = None) -> Alphabet:
     """One token for each character that the texts hold and that is no variant of another, commonest first."""
     scripts, blank, invisible = census.scripts(), _matching(_BLANK), _matching(_INVISIBLE)
     order = np.argsort(-census.counts, kind="stable")[: np.count_nonzero(census.counts)]

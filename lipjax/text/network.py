@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from lipjax.errors import require_range
-from lipjax.text.alphabet import Tokens
+from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.local import Locality
 
 MAX_WIDTH = 64
-MAX_CLASSES = 1000
 MAX_BIAS = 1e5
 
 
@@ -26,6 +25,8 @@ class Network(nnx.Module):
     """Added to every text's logits."""
     bias_step: ClassVar[float | None] = None
     """What the bias is rounded to."""
+    reads: ClassVar[Any] = Alphabet
+    """The class of what turns texts into its tokens."""
 
     def offsets(self) -> Float[Array, " classes"]:
         return jnp.zeros(self.n_classes, jnp.float32) if self.bias is None else self.bias.get_value()
@@ -52,17 +53,38 @@ class Network(nnx.Module):
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         """The logits of one text, padded on the right."""
 
-    @abc.abstractmethod
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        """A lower bound on the predicted class's margin within k edits of one text."""
+    @property
+    def values_per_text(self) -> int:
+        """What `batch_evidence` holds for each text, however short, besides a few values for each class."""
+        return 0
 
     @abc.abstractmethod
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         """The forward pass that defines the classifier, as [texts, classes]."""
 
     @abc.abstractmethod
+    def evidence(self, tokens: Int[Array, " length"], max_k: int) -> Any:
+        """All that the bound needs to know of one text, in JAX."""
+
+    @abc.abstractmethod
+    def batch_evidence(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, Any]:
+        """The logits of `batch_logits`, and the evidence in NumPy, with a first axis of texts."""
+
+    @abc.abstractmethod
+    def bound(self, evidence: Any, k: Any) -> Any:
+        """[*texts, budgets]: a lower bound on the predicted class's margin within each number of edits in `k`."""
+
+    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
+        return self.bound(self.evidence(tokens, max_k), jnp.asarray(k).astype(jnp.float32)[None])[0]
+
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The same logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
+        """The logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
+        logits, evidence = self.batch_evidence(tokens, max_k)
+        return logits, self.bound(evidence, np.arange(1.0, max_k + 1))
+
+    @abc.abstractmethod
+    def edit_constants(self, present: Bool[Array, " tokens"]) -> Float[Array, "leader rival"]:
+        """The most that one edit lowers each margin, from a text that has only the `present` tokens."""
 
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         """Class scores that are the bias plus a sum over windows. They are the logits where those are such a sum.
@@ -87,6 +109,10 @@ class Network(nnx.Module):
     @abc.abstractmethod
     def from_stored(cls, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int) -> Self:
         """The inverse of `to_stored`. It checks everything that a certificate relies on."""
+
+    def restored(self, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int) -> Self:
+        """`from_stored`, with any code of the user's that this network holds."""
+        return self.from_stored(settings, arrays, n_tokens)
 
 
 def least_over_rivals(values: Float[Array, " classes"], leader: Array) -> Float[Array, ""]:

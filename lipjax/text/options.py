@@ -28,24 +28,39 @@ _ONLY_FOR: dict[str, tuple[str, ...]] = dict.fromkeys(("p", "depth", "channels")
 
 @dataclass(frozen=True)
 class TrainOptions(CommonOptions):
+    """The options of `train` for texts. None means the recipe's own choice.
+
+    Args:
+        seed: The same seed gives the same model.
+        epochs: Passes over the data.
+        batch_size: Texts in a step.
+        learning_rate: Its peak.
+        validation: The share of the rows to hold out, up to 2,000 rows.
+        arch: `vote`, `lipslev`, `attention`, `words` or `module`. A tokeniser or a window function implies its own.
+        recipe: `certified` trains against the sound bound. `paper` trains LipsLev as published.
+        train_k: The edit budget that matters most.
+        deletion: Delete each character with this chance, as `rs-del` does to the texts that it certifies.
+        window: Characters in a vote's window, or in each LipsLev convolution.
+        p: LipsLev's norm: 1, 2 or infinity. `depth` and `channels` are those of its convolutions.
+        embedding: The embedding size of LipsLev or of attention.
+        tokenizer: A tokenizer.json file of Hugging Face tokenizers.
+        window_function: Makes your own Flax module from `n_tokens`, `n_classes`, `width` and `rngs`.
+
+    >>> TrainOptions(tokenizer="tokenizer.json").architecture
+    'words'
+    """
+
     arch: str | None = None
-    """`vote`, unless a tokeniser or a window function is given."""
     recipe: str = "certified"
-    """`certified` trains against the sound bound. `paper` trains LipsLev as published."""
     train_k: float | None = None
-    """The edit budget that matters most."""
     deletion: float | None = None
-    """Delete each character with this chance, as `rs-del` does to the texts that it certifies."""
     window: int | None = None
-    """Characters in a vote's window, or in each LipsLev convolution."""
     p: float | None = None
     depth: int | None = None
     channels: int | None = None
     embedding: int | None = None
     tokenizer: str | os.PathLike[str] | None = None
-    """A tokenizer.json file of Hugging Face tokenizers."""
     window_function: Callable[..., Any] | None = None
-    """Makes your own Flax module from `n_tokens`, `n_classes`, `width` and `rngs`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

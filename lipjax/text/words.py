@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Words:
 
     definition: str
     """The tokeniser's JSON."""
+    blank = ""
 
     def __post_init__(self) -> None:
         self._tokeniser  # noqa: B018
@@ -77,6 +78,11 @@ class Words:
         places = {word: place for place, word in enumerate(dict.fromkeys(words))}
         flat = self._slots(list(places))[np.fromiter(map(places.__getitem__, words), int, len(words))].ravel()
         return Tokens(flat, offsets_of(SLOTS * np.fromiter(map(len, split), np.int64, len(split))))
+
+    encode_for_training = encode
+
+    def as_characters(self) -> NoReturn:
+        raise LipjaxError("this needs a model that reads characters; for one of words, use the method lipschitz")
 
     def to_json(self) -> dict[str, object]:
         return {"tokenizer": self.definition}

@@ -60,6 +60,10 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore share no base class.
             raise self._damaged() from error
 
+    def part(self, name: str) -> "Checkpoints":
+        """Those of one step of the run, which are discarded with it."""
+        return Checkpoints(self._folder / "trials", hashlib.sha256(name.encode()).hexdigest()[:16], self._every_seconds)
+
     def remembered(self, name: str, compute: Callable[["Checkpoints"], Any]) -> Any:
         """Figures that the run has computed before it was interrupted, or else computes now, with their own state."""
         try:
@@ -67,10 +71,7 @@ class Checkpoints:
         except ValueError as error:
             raise self._damaged() from error
         if name not in known:
-            own = Checkpoints(
-                self._folder / "trials", hashlib.sha256(name.encode()).hexdigest()[:16], self._every_seconds
-            )
-            known[name] = compute(own)
+            known[name] = compute(own := self.part(name))
             with replacing(self._trials) as file:
                 file.write(json.dumps(known).encode())
             own.discard()

@@ -51,12 +51,18 @@ def _stepper(graph: Any, structure: Any, optimizer: optax.GradientTransformation
     return advance
 
 
+def program_of(recipe: Recipe) -> str:
+    """A step of its optimiser as text, which tells two optimisers apart as their functions cannot."""
+    params, optimizer = nnx.state(recipe.module, nnx.Param), recipe.optimizer
+    return jax.jit(optimizer.update).lower(params, jax.eval_shape(optimizer.init, params), params).as_text()
+
+
 def fit(recipe: Recipe, checkpoints: "Checkpoints | None" = None, title: str | None = None) -> Any:
     """Return the trained classifier. The devices share each batch, and the module's own arrays are used up.
 
     With a `title` it shows its progress.
     """
-    module, loss, optimizer, batches, finish = recipe
+    module, loss, optimizer, batches, finish, _ = recipe
     graph, params, *fixed = nnx.split(module, nnx.Param, ...)
     state, structure = jax.tree.flatten((params, optimizer.init(params)))
     advance, loss = _stepper(graph, structure, optimizer), loss if isinstance(loss, Partial) else Partial(loss)

@@ -15,8 +15,6 @@ _LIMITS = {
     "validation": (0, 0.5),
 }
 
-CHECKPOINT_SECONDS = 10
-
 
 @dataclass(frozen=True, kw_only=True)
 class CommonOptions:
@@ -25,7 +23,6 @@ class CommonOptions:
     batch_size: int | None = None
     learning_rate: float | None = None
     validation: float = 0.05
-    """The share of rows held out, up to 2,000 rows."""
 
     def __post_init__(self) -> None:
         self.require_ranges(_LIMITS)

@@ -23,6 +23,8 @@ class Recipe(NamedTuple):
     batches: Batches
     finish: Callable[[Any], Any]
     """Turns the trained module into the classifier."""
+    limits: optax.GradientTransformation = optax.identity()
+    """The part of the optimiser that keeps the parameters valid, which has to follow a user's own too."""
 
 
 Trials = Callable[[str, Recipe, Callable[[Any], Any]], Any]

@@ -6,7 +6,7 @@ import pytest
 
 import lipjax
 from lipjax import LipjaxError
-from lipjax.api import folder
+from lipjax.store import folder
 from tests import zoo
 
 TEXTS = ["abcabc" * 9, "", "İ?b"]

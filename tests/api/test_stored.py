@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import lipjax
-from lipjax.api.architectures import ARCHITECTURES
 from lipjax.audio.options import AUDIO_ARCHITECTURES
+from lipjax.text.architectures import ARCHITECTURES
 from tests import sounds
 from tests.zoo import Convolution
 

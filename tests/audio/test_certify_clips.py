@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import lipjax
-from lipjax.api.audio_certificates import Threat
+from lipjax.audio.certificates import Threat
 from lipjax.audio.decide import Clock, Decision
 from lipjax.cli import options
 from lipjax.cli.main import run

@@ -11,8 +11,8 @@ import soundfile
 from scipy.signal import upfirdn
 
 import lipjax
-from lipjax.api.audio_certificates import Threat
 from lipjax.audio.architectures import spectrogram_network
+from lipjax.audio.certificates import Threat
 from lipjax.cli import options
 from lipjax.cli.main import run
 from lipjax.data.labels import Classes

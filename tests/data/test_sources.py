@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import lipjax
 from lipjax import LipjaxError
-from lipjax.api.sources import open_source
 from lipjax.data.columns import Columns
 from lipjax.data.instances import read_instances
+from lipjax.data.opening import open_source
 from lipjax.data.tfds import audio_without_tensorflow
 from tests import sounds, zoo
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from lipjax.lipschitz import edit_constant, round_up, rounding_allowance
 from lipjax.lipschitz.rounding import HIGHEST
@@ -24,6 +24,8 @@ class PooledText(NamedTuple):
     pooled: Float[Array, " channels"]
     present: Bool[Array, " tokens"]
     length: Int[Array, ""]
+    joins: Int[Array, ""]
+    """The float32 additions that joined the text's pieces."""
 
 
 def sentence_constant(constants: Constants, leader: Array, present: Bool[Array, " tokens"]) -> Array:
@@ -32,13 +34,8 @@ def sentence_constant(constants: Constants, leader: Array, present: Bool[Array, 
     return edit_constant(taps, constants.lone[leader])
 
 
-def allowance(
-    layers: Layers, constants: Constants, text: PooledText, k: Array, joins: ArrayLike = 0
-) -> Float[Array, " classes"]:
-    """The rounding error of each margin on the text, plus that on any text within k edits of it.
-
-    `joins` is the number of float32 additions that joined the text's pieces.
-    """
+def allowance(layers: Layers, constants: Constants, text: PooledText, k: Array) -> Float[Array, " classes"]:
+    """The rounding error of each margin on the text, plus that on any text within k edits of it."""
     pooled, leader = text.pooled, jnp.argmax(text.logits)
     weigh = partial(jnp.matmul, jnp.abs(layers.head), precision=HIGHEST)
     n_channels = len(pooled)
@@ -46,19 +43,17 @@ def allowance(
     deep_error = n_windows * constants.window_error
     # The edited text's features are at most this text's, whose true values the deep error covers, plus k R peaks.
     magnitude = round_up(weigh(pooled) + 2 * deep_error + k * layers.width * weigh(constants.peak), n_channels + 8)
-    roundings = jnp.asarray(joins, jnp.float32) + k + (head_roundings(n_channels) + _POOLING_ROUNDINGS)
+    roundings = text.joins.astype(jnp.float32) + k + (head_roundings(n_channels) + _POOLING_ROUNDINGS)
     per_logit = 2 * (
         rounding_allowance(magnitude, roundings) + rounding_allowance(jnp.abs(constants.bias), 2) + deep_error
     )
     return round_up(per_logit[leader] + per_logit, 8)
 
 
-def margin_bound(
-    layers: Layers, constants: Constants, text: PooledText, k: Array, joins: ArrayLike = 0
-) -> Float[Array, ""]:
+def margin_bound(layers: Layers, constants: Constants, text: PooledText, k: Array) -> Float[Array, ""]:
     leader = jnp.argmax(text.logits)
     edits = k * sentence_constant(constants, leader, text.present)
-    loss = round_up(edits + allowance(layers, constants, text, k, joins), 4)
+    loss = round_up(edits + allowance(layers, constants, text, k), 4)
     return least_over_rivals(text.logits[leader] - text.logits - loss, leader)
 
 

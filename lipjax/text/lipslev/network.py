@@ -15,7 +15,7 @@ from lipjax.lipschitz import dual
 from lipjax.runtime.caches import per_weights
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import PAD, Tokens
-from lipjax.text.lipslev import bound
+from lipjax.text.lipslev.bound import PooledText, local_allowance, margin_bound, sentence_constant
 from lipjax.text.lipslev.constants import Constants, sound_constants
 from lipjax.text.lipslev.layers import PIECE_WINDOWS, Layers, apply_head, as_executed, pool_pieces
 from lipjax.text.lipslev.local import LipsLevWindows, limits
@@ -85,14 +85,19 @@ class LipsLev(Network):
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         return apply_head(self.layers().head, self._pool(tokens)) + self.offsets()
 
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        present = jnp.zeros(self.tables.shape[1], bool).at[tokens].set(True)
+    @property
+    def values_per_text(self) -> int:
+        return self.tables.shape[1]
+
+    def edit_constants(self, present: Array) -> Array:
+        return jax.vmap(partial(sentence_constant, self.constants(), present=present))(jnp.arange(self.n_classes))
+
+    def evidence(self, tokens: Int[Array, " length"], max_k: int) -> PooledText:
+        present, pooled = jnp.zeros(self.tables.shape[1], bool).at[tokens].set(True), self._pool(tokens)
         length = jnp.max(jnp.arange(1, len(tokens) + 1), where=tokens != PAD, initial=0)
         # Adding the zeros of a padded piece is exact, so only the text's own pieces count.
         joins = (length + self.width) // PIECE_WINDOWS
-        layers, pooled = self.layers(), self._pool(tokens)
-        text = bound.PooledText(apply_head(layers.head, pooled) + self.offsets(), pooled, present, length)
-        return bound.margin_bound(layers, self.constants(), text, jnp.asarray(k).astype(jnp.float32), joins)
+        return PooledText(apply_head(self.layers().head, pooled) + self.offsets(), pooled, present, length, joins)
 
     def batch_pooled(self, tokens: Tokens) -> np.ndarray:
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, PIECE_WINDOWS)
@@ -116,28 +121,28 @@ class LipsLev(Network):
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         return self._logits(self.batch_pooled(tokens)).astype(np.float64)
 
-    def _over_budgets(self, kernel: Callable[..., Array], tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The logits, and a function of one text and one budget at every text and budget."""
-        pooled, constants = self.batch_pooled(tokens), self.constants()
-        logits = self._logits(pooled)
-        values = map_rows(
-            _spread,
-            (self.layers(), constants),
-            *(logits, pooled, self.batch_present(tokens), tokens.lengths.astype(np.int32)),
-            row_values=constants.swap.size // self.n_classes + max_k * self.n_classes,
-            one=kernel,
-            max_k=max_k,
-        )
-        return logits.astype(np.float64), values.astype(np.float64)
+    def batch_evidence(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, PooledText]:
+        pooled, lengths = self.batch_pooled(tokens), tokens.lengths.astype(np.int32)
+        # The pieces were joined in float64.
+        texts: Any = self._logits(pooled), pooled, self.batch_present(tokens), lengths, 0 * lengths
+        return texts[0].astype(np.float64), PooledText(*texts)
 
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        return self._over_budgets(bound.margin_bound, tokens, max_k)
+    def _at_budgets(self, kernel: Callable[..., Array], texts: PooledText, k: Any) -> Any:
+        """A function of one text and one budget, at every text and budget."""
+        shared = self.layers(), self.constants(), k.astype(np.float32)
+        if not texts.length.ndim:
+            return _spread(shared, *(part[None] for part in texts), one=kernel)[0]
+        row_values = shared[1].swap.size // self.n_classes + len(k) * self.n_classes
+        return map_rows(_spread, shared, *texts, row_values=row_values, one=kernel).astype(np.float64)
+
+    def bound(self, evidence: PooledText, k: Any) -> Any:
+        return self._at_budgets(margin_bound, evidence, k)
 
     def locality(self, typeable: range) -> Locality:
         return Locality(LipsLevWindows(self.layers()), limits(self.constants()), typeable)
 
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
-        return self._over_budgets(bound.local_allowance, tokens, max_k)[1]
+        return self._at_budgets(local_allowance, self.batch_evidence(tokens, max_k)[1], np.arange(1, max_k + 1))
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         arrays = {**self.raw_layers()._asdict(), "spreads": self.spreads[...]}
@@ -151,8 +156,7 @@ class LipsLev(Network):
         return network
 
 
-def _spread(shared: tuple[Layers, Constants], *texts: Array, one: Callable[..., Array], max_k: int) -> Array:
-    over_budgets = jax.vmap(partial(one, *shared), in_axes=(None, 0))
-    over_texts = jax.vmap(over_budgets, in_axes=(0, None))
+def _spread(shared: tuple[Layers, Constants, Array], *texts: Array, one: Callable[..., Array]) -> Array:
+    over_budgets = jax.vmap(partial(one, *shared[:2]), in_axes=(None, 0))
     with jax.named_scope("lipschitz_bound"):
-        return over_texts(bound.PooledText(*texts), jnp.arange(1, max_k + 1, dtype=jnp.float32))
+        return jax.vmap(over_budgets, in_axes=(0, None))(PooledText(*texts), shared[2])

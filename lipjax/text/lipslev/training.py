@@ -9,8 +9,10 @@ import optax
 from jaxtyping import Array
 
 from lipjax.lipschitz import edit_constant
-from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.alphabet import Alphabet
+from lipjax.text.batches import Duration, TextBatch, TextBatches
 from lipjax.text.corpus import Corpus
+from lipjax.text.folding import Census
 from lipjax.text.lipslev.constants import channel_constants
 from lipjax.text.lipslev.layers import Layers, features
 from lipjax.text.lipslev.network import require_supported
@@ -22,13 +24,15 @@ _TRAIN_K = 1.5
 _TEMPERATURE = 0.5
 # The constant grows with every entry of a later kernel, so those must move slowly or their noise swamps it.
 _LATER_RATE = 0.01
+# A rare character's row is hardly trained, yet it counts in the constant as much as any other.
+_RAREST_CHARACTER = 1e-5
 
 
-def _logits(layers: Layers, batch: Batch) -> Array:
+def _logits(layers: Layers, batch: TextBatch) -> Array:
     return batch.sum_by_text(features(layers, batch.pieces).sum(axis=1)) @ layers.head.T
 
 
-def _certified_loss(weights: LipsLevWeights, batch: Batch, train_k: float) -> Array:
+def _certified_loss(weights: LipsLevWeights, batch: TextBatch, train_k: float) -> Array:
     layers = weights.plain_layers()
     swap, lone = channel_constants(layers)
     constant = edit_constant(swap.max(axis=-1), lone)
@@ -38,7 +42,7 @@ def _certified_loss(weights: LipsLevWeights, batch: Batch, train_k: float) -> Ar
     return batch.cross_entropy((_logits(layers, batch) + train_k * constant[batch.targets]) / unit)
 
 
-def _paper_loss(weights: LipsLevWeights, batch: Batch) -> Array:
+def _paper_loss(weights: LipsLevWeights, batch: TextBatch) -> Array:
     return batch.cross_entropy(_logits(weights.normalised_layers()[0], batch))
 
 
@@ -55,7 +59,11 @@ def _in_later_layers(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: path[0].key == "kernels" and path[1].key > 0, params)
 
 
-def lipslev_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+def lipslev_alphabet(census: Census, _options: TrainOptions) -> Alphabet:
+    return Alphabet.of_commonest(census.counts, _RAREST_CHARACTER)
+
+
+def lipslev_recipe(corpus: Corpus, options: TrainOptions, *_: object) -> Recipe:
     paper = options.recipe == "paper"
     embedding, channels, window = (150, 100, 10) if paper else (64, 128, 3)
     window, depth = options.window or window, options.depth or 1

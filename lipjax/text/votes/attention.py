@@ -46,4 +46,4 @@ class AttentionVotes(ModuleVotes):
         cls, settings: Mapping[str, int], arrays: Mapping[str, np.ndarray], *_: object, **__: object
     ) -> Self:
         n_rows, size = arrays["table"].shape
-        return cls.sized(n_rows, size, settings["classes"], settings["width"]).filled(settings, arrays)
+        return cls.sized(n_rows, size, settings["classes"], settings["width"]).restored(settings, arrays)

@@ -42,3 +42,8 @@ def gap_rows(taps: Sequence[Array], n_rows: int) -> list[Array]:
     return [
         _row(_mixed(left + right, side), n_rows) for left, right, side in zip(before, after[::-1], sides, strict=True)
     ]
+
+
+def table_rows(n_characters: int, most: int) -> int:
+    """A power of two, and no more than texts of so many characters can fill."""
+    return 1 << (min(most, max(2 * n_characters, 1024)).bit_length() - 1)

@@ -50,6 +50,17 @@ def _on_the_host(function: nnx.Module, blocks: Array) -> Array:
     return jax.pure_callback(run, shape, function, blocks, vmap_method="sequential")
 
 
+_without_gradient = jax.custom_jvp(lambda weight: weight)
+
+
+@_without_gradient.defjvp
+def _refuse_gradient(*_: Any) -> Any:
+    raise LipjaxError(
+        "this model's votes are rounded to integers, so it has no gradient; train it with lipjax.train, "
+        "differentiate your module itself (model.network.function), or use lipjax.SoftVotes"
+    )
+
+
 def _arrays(module: nnx.Module) -> dict[str, Any]:
     return {".".join(map(str, path)): variable for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Variable))}
 
@@ -87,7 +98,8 @@ class ModuleVotes(WindowVotes):
     def cast(self, taps: list[Int[Array, "windows *texts"]]) -> Int[Array, "windows classes *texts"]:
         windows = jnp.stack(taps, axis=-1).reshape(-1, self.width)
         blocks = jnp.pad(windows, ((0, -len(windows) % _BLOCK), (0, 0))).reshape(-1, _BLOCK, self.width)
-        votes = (_in_this_program if jax.default_backend() == "cpu" else _on_the_host)(self.function, blocks)
+        function = jax.tree.map(_without_gradient, self.function)
+        votes = (_in_this_program if jax.default_backend() == "cpu" else _on_the_host)(function, blocks)
         return jnp.moveaxis(votes.reshape(-1, self.n_classes)[: len(windows)].reshape(*taps[0].shape, -1), -1, 1)
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -95,7 +107,7 @@ class ModuleVotes(WindowVotes):
         settings = {"width": self.width, "classes": self.n_classes, "seed": self._seed}
         return settings | ({"once": True} if self.once else {}), arrays
 
-    def filled(self, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Self:
+    def restored(self, settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray], n_tokens: int = 0) -> Self:
         self.once, variables = bool(settings.get("once")), _arrays(self.function)
         if {n: (v.shape, v.dtype) for n, v in variables.items()} != {n: (a.shape, a.dtype) for n, a in arrays.items()}:
             raise LipjaxError("the stored weights do not fit this window function")
@@ -114,4 +126,4 @@ class ModuleVotes(WindowVotes):
         window_function: Any = None,
     ) -> Self:
         blank = cls(window_function, n_tokens, settings["classes"], settings["width"], settings["seed"])
-        return blank.filled(settings, arrays)
+        return blank.restored(settings, arrays)

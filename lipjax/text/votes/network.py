@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, Float, Int
 
 from lipjax.text.alphabet import Tokens
 from lipjax.text.network import Network
 from lipjax.text.pieces import Pieces
 from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.contests import Contest
 
 
 def taps_of(tokens: Int[Array, "length *texts"], width: int) -> list[Int[Array, "windows *texts"]]:
@@ -30,6 +31,7 @@ class Votes(Network):
 
     bias_step = 1 / FULL_VOTE
     steps_per_vote: ClassVar[int] = FULL_VOTE
+    contest: Contest
 
     @property
     @abc.abstractmethod
@@ -44,17 +46,14 @@ class Votes(Network):
             return np.zeros(self.n_classes, np.int32)  # Spares a small batch three trips to the device.
         return jnp.rint(self.offsets() * self.steps_per_vote).astype(jnp.int32)
 
-    def _loss(self, k: ArrayLike) -> Array:
-        return jnp.asarray(k).astype(jnp.float32) * (self.per_edit * self.steps_per_vote)
+    def edit_constants(self, present: Array) -> Array:
+        return self.per_edit * (1 - jnp.eye(self.n_classes, dtype=jnp.float32))
 
-    def _left_after(self, lead: Array, loss: Array) -> Array:
-        """A lead less a loss, in votes. Integers below 2^24 are exact, and only larger ones pay for rounding."""
-        size = jnp.abs(lead.astype(jnp.float32)) + loss
-        return self._in_votes(lead.astype(jnp.float32) - loss - jnp.where(size < 2**24, 0, size * 2.0**-20))
-
-    def _left_by_budget(self, leads: np.ndarray, max_k: int) -> np.ndarray:
-        """[texts, max_k]: each text's least lead, in votes, less what 1 to max_k edits can take."""
-        return leads[:, None] - self.per_edit * np.arange(1, max_k + 1)
+    def _left_after(self, lead: Any, loss: Any) -> Any:
+        """A lead less a loss, from steps to votes. Only integers too large for the loss's floats pay for rounding."""
+        xp, lead = loss.__array_namespace__(), lead.astype(loss.dtype)
+        size = abs(lead) + loss
+        return self._in_votes(lead - loss - xp.where(size < 2 / np.finfo(loss.dtype).eps, 0, size * 2.0**-20))
 
     def _totals(self, pieces: Pieces, piece_totals: np.ndarray) -> np.ndarray:
         totals = pieces.sum_by_text(piece_totals, np.int64)
@@ -62,3 +61,24 @@ class Votes(Network):
 
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
         return np.zeros((len(tokens.lengths), max_k))
+
+
+class PlainVotes(Votes):
+    """Votes whose bound needs only the logits: k edits lower the least lead by k G at most."""
+
+    @abc.abstractmethod
+    def _whole_logits(self, tokens: Int[Array, " length"]) -> Int[Array, " classes"]:
+        """In steps."""
+
+    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
+        return self._in_votes(self._whole_logits(tokens).astype(jnp.float32))
+
+    def evidence(self, tokens: Int[Array, " length"], max_k: int) -> Int[Array, ""]:
+        return self.contest.least_lead(self._whole_logits(tokens))
+
+    def batch_evidence(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        logits = self.batch_logits(tokens)
+        return logits, self.contest.least_lead(logits) * self.steps_per_vote
+
+    def bound(self, evidence: Any, k: Any) -> Any:
+        return self._left_after(evidence[..., None], k * (self.per_edit * self.steps_per_vote))

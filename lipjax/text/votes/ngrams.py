@@ -12,20 +12,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Int
 
+from lipjax.data.labels import MAX_CLASSES
 from lipjax.errors import LipjaxError, require_range
 from lipjax.runtime.primitives import look_up, pairwise_sum, stored
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH
+from lipjax.text.network import MAX_WIDTH
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.local import locality_of
-from lipjax.text.votes.network import Votes, has_token, taps_of
+from lipjax.text.votes.network import PlainVotes, has_token, taps_of
 from lipjax.text.votes.packed import PackedTable
 
 FULL_SCORE, HALF_BAND, LARGEST_SCORE = 64, 4, 127
@@ -40,7 +41,7 @@ def score_rows(taps: list[Array], orders: Sequence[int], n_rows: int) -> list[Ar
     return [rows[order - 1] for order in orders]
 
 
-class NgramVotes(Votes):
+class NgramVotes(PlainVotes):
     """A vote is the sum of the n-grams' scores, clipped to [-1, 1], times how far the bands reach on that side."""
 
     # A channel counts in steps of 1 / 512, and a logit in halves of those.
@@ -113,12 +114,6 @@ class NgramVotes(Votes):
         totals = self.votes(padded, first_of_kind(taps_of(padded, self.width)) if self.once else 1).sum(axis=0)
         return stored(self.contest.logits(stored(totals), self._head_start()))
 
-    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return self._in_votes(self._whole_logits(tokens).astype(jnp.float32))
-
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        return self._left_after(self.contest.least_lead(self._whole_logits(tokens)), self._loss(k))
-
     def _batch_totals(self, tokens: Tokens) -> np.ndarray:
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, _PIECE)
         length = _PIECE + self.width - 1
@@ -130,10 +125,6 @@ class NgramVotes(Votes):
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         head_start = np.asarray(self._head_start())
         return self._in_votes(self.contest.logits(self._batch_totals(tokens), head_start))
-
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        logits = self.batch_logits(tokens)
-        return logits, self._left_by_budget(self.contest.least_lead(logits), max_k)
 
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         return self.linear_scores(self._batch_totals(tokens), logits.argmax(axis=1)) + np.asarray(self.offsets())

@@ -11,12 +11,12 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from lipjax.runtime.primitives import look_up, stored
-from lipjax.text.corpus import Corpus
 from lipjax.text.votes.contests import contest_of
-from lipjax.text.votes.hashes import gap_rows
+from lipjax.text.votes.hashes import gap_rows, table_rows
 from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
 
+MOST_ENTRIES = 3 * 2**22
 # The most rows of scores and of bands, for one channel and for several.
 _ROWS_OF_ONE, _ROWS_OF_SEVERAL = (2**21, 2**22), (2**19, 2**21)
 # A score keeps learning where its bands are shut, or they would never have cause to open.
@@ -26,15 +26,15 @@ _HARDENING = 1.3
 _LEAST_PEAK, _FEWEST_LEVELS = 48, 16
 
 
-class SoftVotes(nnx.Module):
-    def __init__(self, corpus: Corpus, width: int, scale: float, most_entries: int) -> None:
-        self.width, self.contest = width, contest_of(corpus.n_classes)
+class SoftTables(nnx.Module):
+    def __init__(self, n_characters: int, n_classes: int, width: int, scale: float, most_entries: int) -> None:
+        self.width, self.contest = width, contest_of(n_classes)
         n_channels = self.contest.n_channels
         self.scores, self.bands = (
-            nnx.Param(jnp.zeros((corpus.table_rows(min(most, most_entries // n_channels)), n_channels), jnp.float32))
+            nnx.Param(jnp.zeros((table_rows(n_characters, min(most, most_entries // n_channels)), n_channels), "f4"))
             for most in (_ROWS_OF_ONE if n_channels == 1 else _ROWS_OF_SEVERAL)
         )
-        self.head_start = nnx.Param(jnp.zeros(corpus.n_classes, jnp.float32))
+        self.head_start = nnx.Param(jnp.zeros(n_classes, jnp.float32))
         self.scale = nnx.Variable(jnp.float32(scale))
 
     @property
@@ -45,8 +45,12 @@ class SoftVotes(nnx.Module):
     def rows(self, pieces: Array) -> Array:
         return jnp.stack(score_rows(taps_of(pieces.T, self.width), self.orders, self.scores.shape[0]))
 
-    def __call__(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
-        taps, bands = taps_of(pieces.T, self.width), self.bands[...]
+    def centres(self) -> Array:
+        """Of the bands, from -0.5 to 0.5."""
+        return self.bands[...]
+
+    def votes(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
+        taps, bands = taps_of(pieces.T, self.width), self.centres()
         summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
         score = self.scale[...] * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
         strength = score * jax.lax.rsqrt(1 + score**2)
@@ -69,7 +73,7 @@ class SoftVotes(nnx.Module):
         # Steps finer than the scores' own noise would only make the file larger.
         step = max(min(math.ceil(4 * scale), 16, peak // _FEWEST_LEVELS), 1)
         scores = step * np.rint(scores * (gain / step))
-        bands = np.rint(np.asarray(self.bands[...]) * (2 * HALF_BAND))
+        bands = np.rint(np.asarray(self.centres()) * (2 * HALF_BAND))
         scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
         sizes = self.width, self.contest.n_classes
         network = NgramVotes(scores.astype(np.int8), bands.astype(np.int8), *sizes, orders=self.orders)

@@ -11,15 +11,16 @@ import optax
 from flax import nnx
 from jaxtyping import Array
 
-from lipjax.text.batches import Batch, Duration, TextBatches
+from lipjax.text.batches import Duration, TextBatch, TextBatches
 from lipjax.text.corpus import Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.bound import FULL_VOTE
+from lipjax.text.votes.hashes import table_rows
 from lipjax.text.votes.modules import ModuleVotes, shares
 from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.words import WORDS_PER_EDIT, WordVotes, word_scores
-from lipjax.text.words import SLOTS
+from lipjax.text.words import SLOTS, Words
 from lipjax.training.recipe import Recipe, warm_cosine
 
 _WINDOW = 5
@@ -35,11 +36,11 @@ _BUDGETS = (0.0, 1.0, 8 / 3)
 _TEMPERATURE = 0.6
 _ATTENTION_SIZE, _ATTENTION_ROWS = 8, 2**18
 
-Summed = Callable[[Any, Batch], Array]
+Summed = Callable[[Any, TextBatch], Array]
 """From a module and a batch to the sum of each piece's soft votes."""
 
 
-class Table(nnx.Module):
+class WordTable(nnx.Module):
     def __init__(self, n_rows: int, n_classes: int) -> None:
         self.scores = nnx.Param(jnp.zeros((n_rows, n_classes), jnp.float32))
 
@@ -48,18 +49,18 @@ class Table(nnx.Module):
         return np.clip(np.rint(np.asarray(self.scores[...]) * (FULL_VOTE / 2)), -127, 127).astype(np.int8)
 
 
-def _by_words(table: Table, batch: Batch) -> Array:
+def _by_words(table: WordTable, batch: TextBatch) -> Array:
     scores, votes = word_scores(table.scores[...], batch.pieces)
     return jnp.where(votes, jax.nn.sigmoid(scores), 0).sum(axis=1)
 
 
-def _by_module(network: ModuleVotes, batch: Batch) -> Array:
+def _by_module(network: ModuleVotes, batch: TextBatch) -> Array:
     taps = taps_of(batch.pieces.T, network.width)
     soft = shares(network.function, jnp.stack(taps, axis=-1).reshape(-1, network.width))
     return jnp.where(batch.counted.T[..., None], soft.reshape(*taps[0].shape, -1), 0).sum(axis=0)
 
 
-def _loss(module: Any, batch: Batch, summed: Summed, unit: float, train_k: float) -> Array:
+def _loss(module: Any, batch: TextBatch, summed: Summed, unit: float, train_k: float) -> Array:
     leads = batch.sum_by_text(summed(module, batch)) / unit
     is_target = jax.nn.one_hot(batch.targets, leads.shape[1], dtype=jnp.float32)
     terms = [batch.cross_entropy((leads - share * train_k * is_target) / _TEMPERATURE) for share in _BUDGETS]
@@ -82,21 +83,26 @@ def _table_optimizer(corpus: Corpus, options: TrainOptions, steps: int) -> optax
     return optax.chain(optax.add_decayed_weights(penalty), adam) if counts.min() < _SMALL_CLASS else adam
 
 
-def words_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+def words_alphabet(_census: object, options: TrainOptions) -> Words:
+    return Words.read(options.tokenizer or "")
+
+
+def words_recipe(corpus: Corpus, options: TrainOptions, *_: object) -> Recipe:
     batches = TextBatches(corpus, 1, options, _TABLE_DURATION, whole=SLOTS)
     loss = _objective(corpus, options, _by_words, WORDS_PER_EDIT)
-    table = Table(corpus.n_tokens, corpus.n_classes)
+    table = WordTable(corpus.n_tokens, corpus.n_classes)
     return Recipe(
         table, loss, _table_optimizer(corpus, options, batches.steps), batches, lambda done: WordVotes(done.rounded())
     )
 
 
-def module_recipe(corpus: Corpus, options: TrainOptions) -> Recipe:
+def module_recipe(corpus: Corpus, options: TrainOptions, *_: object) -> Recipe:
     sizes = (corpus.n_classes, options.window or _WINDOW, options.seed)
     if options.window_function:
         network = ModuleVotes(options.window_function, corpus.n_tokens, *sizes)
     else:
-        network = AttentionVotes.sized(corpus.table_rows(_ATTENTION_ROWS), options.embedding or _ATTENTION_SIZE, *sizes)
+        n_rows = table_rows(int(corpus.lengths.sum()), _ATTENTION_ROWS)
+        network = AttentionVotes.sized(n_rows, options.embedding or _ATTENTION_SIZE, *sizes)
     batches = TextBatches(corpus, network.width, options, _MODULE_DURATION, once=True)
     loss = _objective(corpus, options, _by_module, network.per_edit)
     optimizer = optax.adam(warm_cosine(options.learning_rate or _MODULE_RATE, batches.steps))

@@ -41,7 +41,7 @@ _LEAST_GAIN = 0.01
 
 
 class Outcome(NamedTuple):
-    """Every class weighs the same."""
+    """Every class weighs the same, before any weights of the user's."""
 
     log_loss: float
     verified: float
@@ -72,6 +72,7 @@ def _calibrated(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) ->
 def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Outcome:
     counts = np.bincount(held.targets)
     weights = 1 / (counts[held.targets] * np.count_nonzero(counts))
+    weights *= held.weights / np.average(held.weights, weights=weights)
     plain = held.certified(network, 1)[0]
     loss, shift = _calibrated(plain, held.targets, weights)
     logits, bounds = held.certified(network.with_bias(shift), budgets)
@@ -157,7 +158,7 @@ def tuned_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | Non
     @cache
     def outcome(harder: int, stricter: int) -> Outcome:
         setting = moved(harder, stricter)
-        title = f"Trying scale {setting.scale:.3g}, penalty {setting.penalty:.3g}"
+        title = f"Trying hardness {setting.scale:.3g}, regularisation {setting.penalty:.3g}"
         return Outcome(*trials(title, brief.recipe(setting), judge))
 
     # Uneven classes make a filter, which lives on its surest answers. Hardening blunts those first.

@@ -1,20 +1,20 @@
 """A classifier that adds up the votes of its windows, whatever function casts them."""
 
 import abc
-from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
+from lipjax.data.labels import MAX_CLASSES
 from lipjax.errors import require_range
 from lipjax.runtime.primitives import pairwise_sum, stored
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
-from lipjax.text.network import MAX_CLASSES, MAX_WIDTH, least_over_rivals
+from lipjax.text.network import MAX_WIDTH
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
 from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
@@ -46,7 +46,7 @@ class WindowVotes(Votes):
     def __init__(self, width: int, n_classes: int) -> None:
         require_range("the window", width, 1, MAX_WIDTH)
         require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self._n_classes = int(width), n_classes
+        self._width, self.contest = int(width), Race(n_classes)
 
     @property
     def width(self) -> int:
@@ -54,11 +54,7 @@ class WindowVotes(Votes):
 
     @property
     def n_classes(self) -> int:
-        return self._n_classes
-
-    @property
-    def contest(self) -> Race:
-        return Race(self.n_classes)
+        return self.contest.n_classes
 
     @property
     def per_edit(self) -> int:
@@ -86,25 +82,29 @@ class WindowVotes(Votes):
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
         return self._in_votes((self._all_votes(tokens).sum(axis=0) + self._head_start()).astype(jnp.float32))
 
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
+    def bound(self, evidence: tuple[Any, Any], k: Any) -> Any:
+        """The evidence is the totals, and the support that 1 to max_k runs of windows hold against each class."""
+        (totals, removable), xp = evidence, k.__array_namespace__()
+        covered = xp.minimum(k, removable.shape[-2]).astype(np.int32)
+        removed = xp.where(covered[:, None] > 0, removable[..., covered - 1, :], 0)
+        kept = (totals.max(axis=-1, keepdims=True) - totals)[..., None, :] - removed
+        # Past max_k, each further run holds at most what the best one does.
+        further = (k - covered)[:, None] * removable[..., :1, :].astype(k.dtype)
+        left = self._left_after(kept, further + k[:, None] * (self.width * FULL_VOTE))
+        is_leader = xp.arange(self.n_classes) == totals.argmax(axis=-1)[..., None, None]
+        return xp.where(is_leader, np.inf, left).min(axis=-1)
+
+    def evidence(self, tokens: Int[Array, " length"], max_k: int) -> tuple[Array, Array]:
         votes = self._all_votes(tokens)
         totals = votes.sum(axis=0, dtype=jnp.int32) + self._head_start()
-        leader = jnp.argmax(totals)
-        removable = removable_support(support(votes, leader), self.width, max_k)
-        budget = jnp.asarray(k).astype(jnp.int32)
-        covered = jnp.minimum(budget, max_k)
-        kept = totals[leader] - totals - jnp.where(covered > 0, removable[covered - 1], 0)
-        # Past max_k, each further run holds at most what the best one does.
-        further = (budget - covered).astype(jnp.float32) * removable[0].astype(jnp.float32)
-        loss = further + budget.astype(jnp.float32) * (self.width * FULL_VOTE)
-        return least_over_rivals(self._left_after(kept, loss), leader)
+        return totals, removable_support(support(votes, jnp.argmax(totals)), self.width, max_k)
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         cut = self._cut(tokens)
         totals, _ = self._tally(cut, np.arange(len(cut.pieces.text)), _OWN_LEADER, 0)
         return self._totals(cut.pieces, totals) / FULL_VOTE
 
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+    def batch_evidence(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, Any]:
         cut = self._cut(tokens)
         pieces, budgets = cut.pieces, min(max_k, self._buckets[-1] // self.width)
         piece_totals, removable = self._tally(cut, np.arange(len(pieces.text)), _OWN_LEADER, budgets)
@@ -113,12 +113,7 @@ class WindowVotes(Votes):
         # A piece of a long text that leans to another class measured the wrong support.
         misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
         _, removable[misled] = self._tally(cut, misled, leader[pieces.text[misled]], budgets)
-
-        lead = (totals.max(axis=1, keepdims=True) - totals).astype(np.float64)
-        lead[np.arange(len(lead)), leader] = np.inf
-        joined = join_pieces(removable, pieces.offsets, max_k)
-        kept = reduce(np.minimum, (lead[:, rival, None] - joined[:, :, rival] for rival in range(self.n_classes)))
-        return totals / FULL_VOTE, kept / FULL_VOTE - self.width * np.arange(1, max_k + 1)
+        return totals / FULL_VOTE, (totals, join_pieces(removable, pieces.offsets, max_k))
 
     def locality(self, typeable: range) -> Locality:
         return locality_of(self, typeable)

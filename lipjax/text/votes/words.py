@@ -6,19 +6,19 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Int
 
+from lipjax.data.labels import MAX_CLASSES
 from lipjax.errors import LipjaxError, require_range
 from lipjax.runtime.primitives import look_up
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import PAD, Tokens
 from lipjax.text.local import Locality
-from lipjax.text.network import MAX_CLASSES
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.contests import Race
-from lipjax.text.votes.network import Votes
-from lipjax.text.words import SLOTS
+from lipjax.text.votes.network import PlainVotes
+from lipjax.text.words import SLOTS, Words
 
 WORDS_PER_EDIT = 3
 _PIECE = 16 * SLOTS
@@ -31,14 +31,16 @@ def word_scores(table: Array, tokens: Int[Array, "*batch length"]) -> tuple[Arra
     return jnp.where(is_token, look_up(table, slots), 0).sum(axis=-2), is_token.any(axis=-2)
 
 
-class WordVotes(Votes):
+class WordVotes(PlainVotes):
     """A word's vote for a class is one half plus its tokens' scores, clipped to [0, 1]."""
+
+    reads = Words
 
     def __init__(self, table: np.ndarray) -> None:
         if table.dtype != np.int8 or table.ndim != 2:
             raise LipjaxError("a vote table must be an int8 matrix")
         require_range("the number of classes", table.shape[1], 2, MAX_CLASSES)
-        self.table = nnx.Variable(jnp.asarray(table, jnp.int32))
+        self.table, self.contest = nnx.Variable(jnp.asarray(table, jnp.int32)), Race(table.shape[1])
 
     @property
     def width(self) -> int:
@@ -57,12 +59,8 @@ class WordVotes(Votes):
         scores, votes = word_scores(self.table[...], filled)
         return jnp.where(votes, jnp.clip(scores + FULL_VOTE // 2, 0, FULL_VOTE), 0).sum(axis=-2)
 
-    def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " classes"]:
-        return self._in_votes((self.tally(tokens) + self._head_start()).astype(jnp.float32))
-
-    def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        totals = self.tally(tokens) + self._head_start()
-        return self._left_after(Race(self.n_classes).least_lead(totals), self._loss(k))
+    def _whole_logits(self, tokens: Int[Array, " length"]) -> Int[Array, " classes"]:
+        return self.tally(tokens) + self._head_start()
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], 1, _PIECE)
@@ -70,10 +68,6 @@ class WordVotes(Votes):
         return (
             self._totals(pieces, map_rows(WordVotes.tally, self, rows, row_values=_PIECE * self.n_classes)) / FULL_VOTE
         )
-
-    def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        logits = self.batch_logits(tokens)
-        return logits, self._left_by_budget(Race(self.n_classes).least_lead(logits), max_k)
 
     def locality(self, typeable: range) -> Locality:
         raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")

@@ -1,1 +1,0 @@
-"""The public calls, the table of architectures and the model folder."""

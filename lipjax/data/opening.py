@@ -1,0 +1,158 @@
+"""Turn what a caller names or passes as data into a source of rows."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lipjax.data.clip_folders import Listing, Selection, is_archive, is_audio, list_clips
+from lipjax.data.clips import as_clip
+from lipjax.data.columns import Columns, Record
+from lipjax.data.rows import Labels, Rows
+from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables, expanded
+from lipjax.data.tables import BATCH_ROWS, format_by_suffix, in_batches
+from lipjax.data.values import as_labels, as_list, as_texts
+from lipjax.errors import LipjaxError
+from lipjax.keywords import DataKeywords
+from lipjax.notes import note
+
+
+def take_data_keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """Move those options that describe the data into a new dictionary."""
+    return {name: options.pop(name) for name in DataKeywords.__annotations__ if name in options}
+
+
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _columns(options: Mapping[str, Any]) -> Columns:
+    layout = options.get("header", True), options.get("format"), options.get("encoding")
+    label, kept = options.get("label_column", "label"), _listed(options.get("keep", ()))
+    return Columns(options.get("text_column"), label, "label_column" in options, kept, *layout)
+
+
+def _selection(options: Mapping[str, Any]) -> Selection:
+    return Selection(options.get("split", "all"), _listed(options.get("words", ())), options.get("unknown", False))
+
+
+def _names(data: Any) -> list[str] | None:
+    """The files, folders or data sets that the data names, unless it is the texts or clips themselves."""
+    is_table = isinstance(data, Mapping) or hasattr(data, "columns") or hasattr(data, "column_names")
+    if is_table or not (isinstance(data, Iterable | os.PathLike) or hasattr(data, "__getitem__")):
+        raise LipjaxError(f"data must be a path or one column, not a {type(data).__name__}")
+    if isinstance(data, str | os.PathLike):
+        return [os.fspath(data)]
+    are_paths = isinstance(data, Sequence) and data and all(isinstance(item, os.PathLike) for item in data)
+    return list(map(os.fspath, data)) if are_paths else None
+
+
+def holds_clips(data: Any) -> bool:
+    if not (names := _names(data)):
+        return isinstance(data, Sequence | np.ndarray) and len(data) > 0 and isinstance(data[0], np.ndarray | tuple)
+    if not names[0].startswith(TFDS_PREFIX):
+        return is_audio(expanded(names[0])[0])
+    from lipjax.data.tfds import holds_audio
+
+    return holds_audio(names[0])
+
+
+def _data_set(kind: str, names: list[str], options: Mapping[str, Any], usual_split: str) -> Source:
+    from lipjax.data import tfds
+
+    if len(names) > 1 or _selection(options) != Selection():
+        raise LipjaxError("give one tfds: data set, and its split as in tfds:NAME:train+test")
+    return getattr(tfds, kind)(names[0], _columns(options), usual_split)
+
+
+def _names_data(text: str) -> bool:
+    if len(text) > 4096 or "\n" in text:
+        return False
+    is_table = Path(text).suffix and format_by_suffix(text) and (" " not in text or "*" in text)
+    is_there = os.path.isfile(text) or (os.sep in text and os.path.isdir(text))  # noqa: PTH112, PTH113
+    return bool(is_table) or is_there or text.startswith(TFDS_PREFIX)
+
+
+def _plain_texts(data: Any) -> Iterator[Rows]:
+    texts = (text.as_py() if isinstance(text, pa.Scalar) else text for text in data)
+    batches = in_batches(Record(f"text {index}", text, (), {}) for index, text in enumerate(texts))
+    first = next(batches)
+    # Opening them unasked would let a text name any file.
+    if len(first.items) and not isinstance(data, pa.Array) and all(_names_data(text.as_py()) for text in first.items):
+        raise LipjaxError(
+            f"strings in a list are texts, but these look like files, such as {first.items[0].as_py()!r:.60}; "
+            "give pathlib.Paths to read the files, or a pyarrow.array to keep them texts"
+        )
+    yield from chain([first], batches)
+
+
+def _labels_for(items: Sequence[Any], labels: Any) -> list[Any]:
+    if len(labels := as_labels(labels)) != len(items):
+        raise LipjaxError(f"there are {len(items)} inputs but {len(labels)} labels")
+    return labels
+
+
+def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Source:
+    """`options` are `DataKeywords`, and `usual_split` is for a data set that names none."""
+    if labels is not None:
+        rows = Rows(texts := as_texts(data), Labels.of(_labels_for(texts, labels)))
+        return Batched(lambda: rows.in_steps(BATCH_ROWS))
+    names, columns = _names(data), _columns(options)
+    if names and names[0].startswith(TFDS_PREFIX):
+        return _data_set("TfdsTexts", names, options, usual_split)
+    if _selection(options) != Selection():
+        raise LipjaxError("words and splits can be chosen only in a folder of clips")
+    if names:
+        return Tables(names, columns)
+    if isinstance(data, io.IOBase) and format_by_suffix(str(getattr(data, "name", ""))) not in (None, "lines"):
+        raise LipjaxError("the lines of an open table are not its texts; give its path")
+    if columns.text or columns.keep:
+        raise LipjaxError("plain texts have no columns to name or keep")
+    return Batched(lambda: _plain_texts(data))
+
+
+def for_testing(data: Any, options: Mapping[str, Any], trained_on: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """A model is not tested on the part of an archive that it was trained on, unless the user asks for that."""
+    if not (names := _names(data)) or not is_archive(Path(names[0]), needs_lists=trained_on is None):
+        return options
+    if "split" not in options:
+        note(f"{names[0]}: is a Speech Commands archive, so its test split is read; --split all reads every clip")
+    return {"split": "test", **options, **({} if "words" in options else trained_on or {})}
+
+
+def _joined(names: list[str], listings: list[Listing], needs_labels: bool) -> Listing:
+    if needs_labels and len({listing.labels is None for listing in listings}) > 1:
+        raise LipjaxError("only some of the clips have labels; give them class folders, or give --no-labels")
+    # With several folders, a name must say which one it is in.
+    clips = [
+        clip._replace(name=str(Path(name, clip.name))) if Path(name).is_dir() else clip
+        for name, listing in zip(names, listings, strict=True)
+        for clip in listing.clips
+    ]
+    _, *columns, left_out = zip(*listings, strict=True)
+    labels, splits = (list(chain(*column)) if all(column) else None for column in columns)
+    return Listing(clips, labels, splits, sum(left_out))
+
+
+def open_clips(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Any:
+    """A `ClipFolder`, with the arguments of `open_texts`."""
+    if isinstance(data, pa.Array):
+        raise LipjaxError("this is a speech model; give it a clip or a folder of clips in place of texts")
+    if labels is not None or not (names := _names(data)):
+        items = list(data) if getattr(data, "ndim", 0) > 1 else as_list(data, "clips")
+        clips = [as_clip(item, index) for index, item in enumerate(items)]
+        return ClipFolder(Listing(clips, None if labels is None else _labels_for(clips, labels), None))
+    if names[0].startswith(TFDS_PREFIX):
+        return _data_set("TfdsClips", names, options, usual_split)
+    columns, selection = _columns(options), _selection(options)
+    if columns.keep or columns.text:
+        raise LipjaxError("a folder of clips has no columns to name or keep")
+    names = [str(path) for name in names for path in expanded(name)]
+    listings = [list_clips(Path(name), selection) for name in names]
+    listing = _joined(names, listings, bool(columns.label)) if listings[1:] else listings[0]
+    return ClipFolder(listing if columns.label else listing._replace(labels=None), selection)

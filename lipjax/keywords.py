@@ -1,0 +1,92 @@
+"""The types of the public calls' keywords. The docstrings of `certify`, `train` and `run` say what each one does."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from optax import GradientTransformation
+
+PathLike = str | os.PathLike[str]
+Data = PathLike | Iterable[Any]
+"""A file, a pattern, a folder or `tfds:NAME`; a list of `Path`s; or the texts or clips themselves."""
+ClassNames = Sequence[str] | Mapping[Any, str] | None
+ScoreFunction = Callable[[list[str]], Any]
+"""From a list of texts to [texts, classes] scores."""
+Task = Literal["certify", "predict", "attack"]
+
+
+class DataKeywords(TypedDict, total=False):
+    text_column: str | Sequence[str]
+    label_column: str | None
+    keep: Sequence[str]
+    header: bool
+    format: str
+    encoding: str
+    words: Sequence[str]
+    unknown: bool
+    split: str
+
+
+class TextKeywords(TypedDict, total=False):
+    work_limit: float
+    deletion: float
+    samples: int
+    confidence: float
+    formula: str
+    seed: int
+
+
+class AttackKeywords(TypedDict, total=False):
+    positions: int
+    characters: str | None
+
+
+class SpeechKeywords(TypedDict, total=False):
+    domain: str
+    delta: float | None
+    timeout: float
+    find_epsilon: bool
+
+
+class RunKeywords(DataKeywords, TextKeywords, AttackKeywords, SpeechKeywords, total=False):
+    max_k: int | None
+    method: str | None
+    epsilon: float
+    witnesses: PathLike
+
+
+class TrainKeywords(DataKeywords, total=False):
+    arch: str
+    seed: int
+    epochs: float
+    batch_size: int
+    learning_rate: float
+    optimizer: "GradientTransformation"
+    sample_weight: Iterable[float]
+    validation: float | PathLike | tuple[Iterable[str], Iterable[int | str]]
+    class_names: ClassNames
+    out: PathLike | None
+    checkpoint_seconds: float
+    progress: bool
+    recipe: str
+    train_k: float
+    deletion: float
+    window: int
+    p: float
+    depth: int
+    channels: int
+    embedding: int
+    tokenizer: PathLike
+    window_function: Callable[..., Any]
+    domain: str
+    objective: str
+    seconds: float
+
+
+class InstanceKeywords(TypedDict, total=False):
+    timeout: float
+    verifier: str
+    attack: bool
+    branch_on: str
+    encoding: str

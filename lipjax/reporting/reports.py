@@ -1,0 +1,80 @@
+"""`report`: results as one HTML page."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from lipjax.data.atomic import replacing, require_replaceable, start_of
+from lipjax.data.results import as_table, own_columns, read_results
+from lipjax.errors import LipjaxError
+from lipjax.keywords import PathLike
+from lipjax.reporting.page import render
+from lipjax.reporting.summaries import Summary, summarise
+
+
+def _named(results: Any) -> Mapping[str, Any]:
+    if isinstance(results, Mapping):
+        return results
+    if isinstance(results, Iterator) and (first := next(results, None)) is not None:
+        results = [chain([first], results)] if isinstance(first, pa.Table) else [first, *results]
+    listed = list(results) if isinstance(results, Iterable) and not isinstance(results, str) else [results]
+    paths = {index: Path(one).resolve() for index, one in enumerate(listed) if isinstance(one, str | os.PathLike)}
+    # A page gets passed on, so it names folders only where the files' own names do not tell them apart.
+    names = {index: path.name for index, path in paths.items()}
+    if len(set(names.values())) < len(names):
+        shared = os.path.commonpath([path.parent for path in paths.values()])
+        names = {index: str(path.relative_to(shared)) for index, path in paths.items()}
+    return {names.get(index, f"result {index + 1}"): result for index, result in enumerate(listed)}
+
+
+def _summary(name: str, result: Any, encoding: str | None) -> Summary:
+    if isinstance(result, Summary) and result.about.keys() & {"method", "verifier"}:
+        (renamed := copy(result)).name = name
+        return renamed
+    if isinstance(result, str | os.PathLike):
+        return summarise(name, read_results(Path(result), encoding))
+    if callable(
+        getattr(result, "columns", None)
+    ):  # It does not hold its inputs, so a witness cannot be set against one.
+        columns = {name: values for name, values in result.columns().items() if name != "witness"}
+        columns["prediction"] = pa.array(result.prediction, mask=result.prediction < 0)
+        return summarise(name, [as_table(columns | {"input": [f"row {row}" for row in range(len(result))]})])
+    if not isinstance(result, pa.Table | Iterator | list):
+        raise LipjaxError(f"{name}: is not a result of certify, attack, run or stream, or the path of one")
+    return summarise(name, map(own_columns, [result] if isinstance(result, pa.Table) else result))
+
+
+def report(results: Any, out: PathLike, *, encoding: str | None = None, force: bool = False) -> None:
+    """Write one HTML page that sets results side by side. It needs no other file, and quotes the most fragile texts.
+
+    Args:
+        results: One result, a list of them, or a mapping from the names to show. Each is a result file of `certify`,
+            `attack` or `verify --instances`, a `Summary` from `run`, the tables of `stream`, or what `certify` or
+            `attack` returns. Those last two hold no labels, so the page gives their certified share.
+        out: The page, which ends in .html.
+        encoding: Of the result files, if they were saved again in another than UTF-8.
+        force: Replace `out` even if it is no earlier report.
+
+    Returns:
+        Nothing.
+
+    >>> import lipjax, tempfile
+    >>> result = lipjax.certify(lipjax.load("news"), ["Oil prices rose."])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     report({"news": result}, f"{folder}/report.html")
+    ...     "most fragile texts of news" in Path(folder, "report.html").read_text()
+    True
+    """
+    named = _named(results)
+    if not named or Path(out).suffix.lower() not in (".html", ".htm"):
+        raise LipjaxError(f"{out}: the report is an HTML page of one or more results; end its name in .html")
+    paths = [Path(result) for result in named.values() if isinstance(result, str | os.PathLike)]
+    require_replaceable(Path(out), lambda path: "<title>lipjax report</title>" in start_of(path), force, *paths)
+    page = render([_summary(name, result, encoding) for name, result in named.items()])
+    with replacing(Path(out)) as file:
+        file.write(page.encode())

@@ -1,0 +1,1 @@
+"""The base of all models, their folders and the bundled ones."""

@@ -1,0 +1,145 @@
+"""The methods of `certify` for texts."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lipjax.data.values import as_column, as_texts
+from lipjax.errors import LipjaxError, require_range
+from lipjax.runtime.schedule import map_in_parts
+from lipjax.store.jobs import Job, require_finite, require_options
+from lipjax.text.baselines.brute_force import brute_force
+from lipjax.text.baselines.ibp import interval_margin
+from lipjax.text.baselines.rs_del import Smoothing, smooth
+from lipjax.text.classifiers import SEARCH_STEP, Classifier, OwnModel, is_own, map_texts, scores_of
+from lipjax.text.edits import Finding, PlainText, search_plainly
+from lipjax.text.exact.search import TextSearch
+from lipjax.text.result import Result, from_bounds, from_findings, proved_radius
+
+MAX_K = 1000
+DEFAULT_MAX_K = 8
+_MOST_WORK = 1e15
+
+
+def _one_pass(model: OwnModel, texts: list[str], max_k: int) -> tuple[np.ndarray, np.ndarray]:
+    parts = model.map_tokens(lambda tokens: model.network.batch_bounds(tokens, max_k), texts, max_k)
+    logits, bounds = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return require_finite(logits), bounds
+
+
+def _allowances(model: OwnModel, texts: list[str], max_k: int) -> np.ndarray:
+    return np.concatenate(model.map_tokens(lambda tokens: model.network.local_allowance(tokens, max_k), texts, max_k))
+
+
+def _standings(model: OwnModel, text: str, logits: np.ndarray) -> tuple[int, np.ndarray]:
+    """The predicted class, and the scores to which a search adds its windows'."""
+    return int(logits.argmax()), model.network.standings(model.alphabet.encode([text]), logits[None])[0]
+
+
+def _room(model: OwnModel, max_k: int) -> int:
+    """The blanks at either end of a text that leave room for any edits beyond it."""
+    return max_k * (model.network.width - 1)
+
+
+def _lipschitz(model: OwnModel, texts: list[str], max_k: int) -> Iterator[Result]:
+    yield from_bounds("lipschitz", *_one_pass(model, texts, max_k))
+
+
+def _exact(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
+    logits, bounds = _one_pass(model, texts, max_k)
+    allowances = _allowances(model, texts, max_k)
+    alphabet, scores = model.alphabet.as_characters(), scores_of(model)
+    local = model.network.locality(alphabet.typeable)
+
+    def decide(row: int) -> Finding:
+        if (bounds[row] > 0).all():
+            return Finding(bounds[row])
+        start = _standings(model, texts[row], logits[row])
+
+        def search(plain: str) -> Finding:
+            return TextSearch(local, alphabet, scores, plain, *start, bounds[row], allowances[row]).run(work_limit)
+
+        return search_plainly(search, texts[row], alphabet, _room(model, max_k))
+
+    for part, findings in map_texts(model, decide, len(texts)):
+        yield from_findings("exact", max_k, texts[part], logits[part], findings)
+
+
+def _brute_force(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Iterator[Result]:
+    logits, alphabet = model.logits(texts), model.alphabet.as_characters()
+    search = partial(brute_force, model.logits, characters=alphabet.keyboard, max_k=max_k, work_limit=work_limit)
+
+    def decide(row: int) -> Finding:
+        return search_plainly(
+            partial(search, leader=int(logits[row].argmax())), texts[row], alphabet, _room(model, max_k)
+        )
+
+    # The forward passes use the threads themselves.
+    for part, findings in map_in_parts(decide, len(texts), threaded=False):
+        yield from_findings("brute-force", max_k, texts[part], logits[part], findings)
+
+
+def _ibp(model: OwnModel, texts: list[str], max_k: int) -> Iterator[Result]:
+    if max_k > 1:
+        raise LipjaxError("ibp proves only k = 1, because its box is built from single edits; use exact for more")
+    logits, alphabet = model.logits(texts), model.alphabet.as_characters()
+    local = model.network.locality(alphabet.typeable)
+
+    def margin(row: int) -> float:
+        tokens = alphabet.tokens_of(PlainText(texts[row], alphabet, _room(model, 1)).text)
+        return interval_margin(local, tokens, *_standings(model, texts[row], logits[row]))
+
+    allowances = _allowances(model, texts, 1)
+    for part, margins in map_texts(model, margin, len(texts)):
+        bounds = np.reshape(margins, (-1, 1)) - allowances[part]
+        yield from_bounds("ibp", logits[part], np.where(np.isfinite(bounds), bounds, -np.inf))
+
+
+def _rs_del(classifier: Classifier, texts: list[str], max_k: int, *, smoothing: Smoothing) -> Iterator[Result]:
+    scores, confidence = scores_of(classifier), smoothing.confidence
+    own = scores(texts).argmax(axis=1)
+    for part, rows in map_texts(classifier, lambda row: smooth(scores, texts[row], smoothing, max_k), len(texts)):
+        prediction, margin = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows], float)
+        bounds = np.reshape([row[2] for row in rows], (-1, max_k))
+        none: list[Any] = [None] * len(rows)
+        yield Result(
+            "rs-del", max_k, prediction, margin, bounds, proved_radius(bounds), none, none[:], confidence, own[part]
+        )
+
+
+class Method(NamedTuple):
+    run: Callable[..., Iterator[Result]]
+    default_max_k: int
+    options: Collection[str] = ()
+
+
+METHODS = {
+    "lipschitz": Method(_lipschitz, DEFAULT_MAX_K),
+    "exact": Method(_exact, DEFAULT_MAX_K, ["work_limit"]),
+    "ibp": Method(_ibp, 1),
+    "brute-force": Method(_brute_force, 1, ["work_limit"]),
+    "rs-del": Method(_rs_del, DEFAULT_MAX_K, Smoothing.__dataclass_fields__),
+}
+
+
+def certify_job(model: Classifier, method: str = "lipschitz", max_k: int | None = None, **options: Any) -> Job:
+    if method not in METHODS:
+        raise LipjaxError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
+    run, default_max_k, known = METHODS[method]
+    require_range("max_k", budget := default_max_k if max_k is None else max_k, 1, MAX_K)
+    require_options(f"the method {method}", known, options)
+    require_range("work_limit", options.get("work_limit", 0), 0, _MOST_WORK)
+    if method == "rs-del":
+        trained_with = model.provenance.get("options", {}) if is_own(model) else {}
+        smoothing = Smoothing(**{"deletion": float(trained_with.get("deletion", Smoothing.deletion))} | options)
+        options, level = {"smoothing": smoothing}, f"{100 * smoothing.confidence:.10g} % confidence"
+        claim = f"These are not proofs: each radius is of the smoothed classifier and holds with {level}."
+    elif is_own(model):
+        claim = "Each proof covers k edits and any number of the model's free changes." * bool(model.alphabet.blank)
+    else:
+        raise LipjaxError(f"{method} needs a model from lipjax.load or lipjax.train, not a {type(model).__name__}")
+    checked, step = (as_column, None) if method == "lipschitz" else (as_texts, SEARCH_STEP)
+    budgets = tuple(range(1, budget + 1))
+    return Job(lambda texts: run(model, checked(texts), len(budgets), **options), budgets, claim, step)

@@ -1,0 +1,136 @@
+"""A text classifier, from strings to classes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from lipjax.data.labels import Classes
+from lipjax.data.opening import open_texts
+from lipjax.data.texts import Texts
+from lipjax.data.values import as_column, as_texts, map_slices
+from lipjax.errors import LipjaxError
+from lipjax.store.folder import StoredModel
+from lipjax.store.jobs import Job, predicted, prediction_job, require_finite
+from lipjax.store.model import Model
+from lipjax.text.alphabet import Alphabet, Tokens
+from lipjax.text.architectures import architecture, name_of
+from lipjax.text.attacks import attack_job
+from lipjax.text.certificates import certify_job
+from lipjax.text.network import Network
+from lipjax.text.words import Words
+
+
+def text_job(classifier: Any, task: str, **options: Any) -> Job:
+    """Of a model, or of a caller's function from texts to scores."""
+    if task == "predict":
+        return prediction_job(lambda texts: predicted(classifier.logits(texts)), options)
+    return (attack_job if task == "attack" else certify_job)(classifier, **options)
+
+
+class TextModel(Model):
+    """A classifier of texts, as `load` and `train` give it.
+
+    Args:
+        network: From tokens to logits, with its bound.
+        alphabet: From texts to tokens.
+        classes: The labels and their names.
+        provenance: Anything that JSON can hold.
+
+    >>> import lipjax
+    >>> model = lipjax.load("news")
+    >>> model.logits(["Oil prices rose.", ""]).shape, model(model.encode(["Oil prices rose."])).shape
+    ((2, 4), (1, 4))
+    """
+
+    input_column = "text"
+
+    def __init__(
+        self,
+        network: Network,
+        alphabet: Alphabet | Words,
+        classes: Classes,
+        provenance: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(network.n_classes, classes, provenance)
+        if not isinstance(alphabet, network.reads):
+            raise LipjaxError("votes of words need a tokeniser, and every other network an alphabet")
+        self.network = network
+        self.alphabet = alphabet
+
+    @property
+    def characters(self) -> Alphabet:
+        """The closed alphabet that a search over edits needs."""
+        return self.alphabet.as_characters()
+
+    @property
+    def folds(self) -> bool:
+        """Whether disguises and white space at the ends are free changes."""
+        return bool(self.alphabet.blank)
+
+    def free_changes(self) -> dict[str, str]:
+        """For each plain character, all the others that are read as it. Those under "" are not read at all."""
+        return self.characters.variants()
+
+    def with_bias(self, bias: Mapping[Any, float]) -> Self:
+        """A copy that adds these amounts to the leads of these classes. Its certificates are of the moved decision."""
+        offsets = np.zeros(self.network.n_classes)
+        for label, amount in bias.items():
+            if (index := self.class_table.index_of(label)) is None:
+                raise LipjaxError(f"a bias is given for {label!r}, but the classes are {self.class_table.listing()}")
+            offsets[index] += amount
+        # The figures were those of the decision before it moved.
+        provenance = {name: value for name, value in self.provenance.items() if name != "validation"}
+        return type(self)(self.network.with_bias(offsets), self.alphabet, self.class_table, provenance)
+
+    def encode(self, texts: Iterable[str]) -> Int[Array, "texts longest"]:
+        """Tokens for the kernels, padded on the right with 0."""
+        return jnp.asarray(self.alphabet.encode(as_texts(texts)).padded())
+
+    def clamp(self, tokens: ArrayLike) -> Array:
+        """Keep a caller's own tokens inside the alphabet, since look-ups do not check."""
+        return jnp.clip(jnp.asarray(tokens).astype(jnp.int32), 0, self.alphabet.size - 1)
+
+    def __call__(self, tokens: Int[ArrayLike, "*batch length"]) -> Float[Array, "*batch classes"]:
+        """Logits as a pure function of encoded texts."""
+        return jnp.vectorize(self.network, signature="(n)->(c)")(self.clamp(tokens))
+
+    def map_tokens(self, function: Callable[[Tokens], Any], texts: Texts, max_k: int = 1) -> list[Any]:
+        """Apply a batch function to the texts' tokens, slice by slice."""
+        row_values = max_k * self.network.n_classes + self.network.values_per_text
+        return map_slices(lambda part: function(self.alphabet.encode(part)), texts, row_values)
+
+    def logits(self, texts: Iterable[str]) -> np.ndarray:
+        """Scores as [texts, classes]. This is the forward pass that certificates speak of."""
+        parts = self.map_tokens(self.network.batch_logits, as_column(texts))
+        return require_finite(np.concatenate(parts))
+
+    def job(self, task: str, **options: Any) -> Job:
+        return text_job(self, task, **options)
+
+    def open(self, data: Any, options: Mapping[str, Any]) -> Any:
+        return open_texts(data, options)
+
+    def _require_loadable(self, stored: StoredModel) -> None:
+        network = self.network.restored(stored.description["settings"], stored.arrays, self.alphabet.size)
+        network.with_bias(stored.description["bias"])
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        settings, arrays = self.network.to_stored()
+        return {
+            "architecture": name_of(self.network),
+            "settings": settings,
+            "alphabet": self.alphabet.to_json(),
+            "bias": np.asarray(self.network.offsets()).tolist(),
+        }, arrays
+
+    @classmethod
+    def from_stored(cls, stored: StoredModel, classes: Classes, window_function: Any = None) -> Self:
+        _, description, arrays = stored
+        family = architecture(description["architecture"]).network
+        alphabet = family.reads.from_json(description["alphabet"])
+        network = family.from_stored(description["settings"], arrays, alphabet.size, *filter(None, [window_function]))
+        network = network.with_bias(description["bias"]) if any(description["bias"]) else network
+        return cls(network, alphabet, classes, description["provenance"])

@@ -1,0 +1,75 @@
+"""What every method returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from lipjax.store.jobs import predicted
+from lipjax.text.edits import Finding, edit_distance
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `certify` and `attack` give for texts: one entry for each, in input order.
+
+    Args:
+        method: The one that ran. The attack is `charmer`.
+        max_k: The most edits that it looked at.
+        prediction: [texts] class indices, and -1 where `rs-del` abstains.
+        margin: [texts] leads over the runner-up.
+        margin_bound: [texts, max_k]. The least margin within 1 to max_k edits is at least this.
+        radius: [texts]. The prediction holds for every text within this many edits.
+        witness: [texts]. The nearest text found that is classified otherwise, or None.
+        witness_distance: [texts]. Its edits. Free changes do not count.
+        confidence: The level at which each radius holds, or None for proofs.
+        own_prediction: For `rs-del`, the [texts] classes that the classifier gives the texts themselves.
+
+    >>> import lipjax
+    >>> result = lipjax.certify(lipjax.load("news"), ["Oil."], max_k=1, method="exact")
+    >>> result.radius.tolist(), result.witness_distance
+    ([0], [1])
+    """
+
+    method: str
+    max_k: int
+    prediction: npt.NDArray[np.int64]
+    margin: npt.NDArray[np.float64]
+    margin_bound: npt.NDArray[np.float64]
+    radius: npt.NDArray[np.int64]
+    witness: list[str | None]
+    witness_distance: list[int | None]
+    confidence: float | None = None
+    own_prediction: npt.NDArray[np.int64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.prediction)
+
+    def columns(self) -> dict[str, Any]:
+        """Those columns of a result file that the method fills."""
+        names = ["prediction", "margin", "method", "max_k"] + ["radius"] * (self.method != "charmer")
+        names += ["witness", "witness_distance"] * (self.method in ("exact", "brute-force", "charmer"))
+        names += ["confidence", "own_prediction"] * (self.confidence is not None)
+        return {name: getattr(self, name) for name in names}
+
+
+def proved_radius(margin_bound: np.ndarray) -> np.ndarray:
+    """The number of leading bounds that are strictly positive. NaN is not."""
+    return np.logical_and.accumulate(margin_bound > 0, axis=1).sum(axis=1)
+
+
+def from_bounds(method: str, logits: np.ndarray, bounds: np.ndarray) -> Result:
+    count, max_k = bounds.shape
+    prediction, margin = predicted(logits).values()
+    return Result(method, max_k, prediction, margin, bounds, proved_radius(bounds), [None] * count, [None] * count)
+
+
+def from_findings(method: str, max_k: int, texts: list[str], logits: np.ndarray, findings: Sequence[Finding]) -> Result:
+    result = from_bounds(method, logits, np.reshape([finding.margin_bound for finding in findings], (-1, max_k)))
+    for row, (text, (_, witness, distance)) in enumerate(zip(texts, findings, strict=True)):
+        if witness is not None:
+            result.witness[row] = witness
+            result.witness_distance[row] = edit_distance(text, witness) if distance is None else distance
+    return result

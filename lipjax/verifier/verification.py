@@ -1,0 +1,208 @@
+"""`verify`: decide a VNN-LIB property of an ONNX network."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+
+from lipjax.data.atomic import replacing, require_replaceable, start_of
+from lipjax.data.instances import Instance, read_instances
+from lipjax.errors import LipjaxError, require_range
+from lipjax.keywords import PathLike
+from lipjax.runtime.deadline import Deadline
+from lipjax.runtime.progress import showing_progress
+from lipjax.verifier import external
+from lipjax.verifier.onnx_models import load_model
+from lipjax.verifier.vnnlib import read_vnnlib
+from lipjax.verifier.witnesses import Original, Witness
+
+VERIFIERS = ("lipjax", *external.NAMES)
+DEFAULT_TIMEOUT = 60.0
+_LONGEST_TIMEOUT = 10**6
+_NOTHING_ASKED = "the property's box is empty, or its assertions contradict each other, so it holds for any network"
+
+Outcome = tuple[str, Witness | None, str]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` gives.
+
+    Args:
+        verdict: sat (an unsafe input exists), unsat (none does), unknown, timeout or error.
+        seconds: From the call on.
+        witness: For sat, the flat `inputs` and the `outputs` that the original ONNX file gives for them.
+        detail: The cause of an error, why the verdict is unknown, or that an unsat is of an empty box.
+
+    >>> Verification("unsat", 0.2).result_text()
+    'unsat\\n'
+    """
+
+    verdict: str
+    seconds: float
+    witness: Witness | None = None
+    detail: str = ""
+
+    def witness_text(self) -> str | None:
+        """The witness in VNN-COMP's format, with every digit that is needed to read it back exactly."""
+        if self.witness is None:
+            return None
+        pairs = [
+            f"({letter}_{index} {np.format_float_positional(value, trim='0')})"
+            for letter, values in zip("XY", self.witness, strict=True)
+            for index, value in enumerate(values)
+        ]
+        return "(" + "\n ".join(pairs) + ")"
+
+    def result_text(self) -> str:
+        """VNN-COMP's result file."""
+        return "".join(f"{part}\n" for part in (self.verdict, self.witness_text()) if part)
+
+
+def _own(network: Path, property: Path, deadline: Deadline, attack: bool, branch_on: str) -> Outcome:
+    model, unsafe = load_model(network), read_vnnlib(property)
+    from lipjax.verifier.instance import decide
+    from lipjax.verifier.onnx_files import to_graph
+
+    try:
+        graph = to_graph(model)
+    except ValueError as error:
+        raise LipjaxError(f"{network}: {error}") from error
+    try:
+        verdict, witness = decide(graph, unsafe, partial(Original(model).confirm, unsafe), deadline, attack, branch_on)
+    except LipjaxError as error:
+        raise LipjaxError(f"{property} on {network}: {error}") from error
+    if not unsafe.cases:
+        return verdict, witness, _NOTHING_ASKED
+    detail = "a margin is within rounding error, a bound is not finite, or a smooth neuron cannot be split again"
+    return verdict, witness, detail if verdict == "unknown" else ""
+
+
+def _other(name: str, network: Path, property: Path, deadline: Deadline) -> Outcome:
+    original, unsafe = Original(load_model(network)), read_vnnlib(property)
+    unsafe.require_fit(*original.count_values())
+    verdict, inputs, detail = external.run_external(name, network, property, deadline.left())
+    if verdict != "sat" or inputs is None:
+        return verdict, None, detail or ("" if unsafe.cases else _NOTHING_ASKED)
+    if witness := original.confirm(unsafe, inputs):
+        return "sat", witness, ""
+    return "unknown", None, f"{name} said sat, but the network does not violate the property at its witness"
+
+
+def _require_options(verifier: str, attack: bool, branch_on: str) -> None:
+    if verifier not in VERIFIERS:
+        raise LipjaxError(f"unknown verifier {verifier!r}; choose one of {', '.join(VERIFIERS)}")
+    if branch_on not in ("auto", "inputs", "neurons"):
+        raise LipjaxError(f"cannot branch on {branch_on!r}; choose auto, inputs or neurons")
+    if verifier != "lipjax":
+        if not attack or branch_on != "auto":
+            raise LipjaxError("the attack and the branching can be chosen only for the lipjax verifier")
+        external.require_installed(verifier)
+
+
+def _is_verdict(path: Path) -> bool:
+    return bool(re.fullmatch(r"(unsat|unknown|timeout)\s*|sat\s+\(\(X_0 .*", start_of(path), re.DOTALL))
+
+
+def verify(
+    network: PathLike,
+    property: PathLike,
+    timeout: float = DEFAULT_TIMEOUT,
+    *,
+    verifier: str = "lipjax",
+    attack: bool = True,
+    branch_on: str = "auto",
+    out: PathLike | None = None,
+    force: bool = False,
+    progress: bool = False,
+) -> Verification:
+    """Decide whether an input in the property's boxes gives an unsafe output.
+
+    Args:
+        network: An ONNX file, which may be gzipped. One that cannot be used raises `LipjaxError`.
+        property: A VNN-LIB file, likewise.
+        timeout: Seconds from the call, reading and compiling included.
+        verifier: `lipjax`, or your own `abcrown`, `marabou` or `neuralsat`.
+        attack: Whether to look for witnesses by gradient descent too.
+        branch_on: `inputs`, `neurons`, or `auto` for inputs where they are few.
+        out: Where to write VNN-COMP's result file. With `force` it replaces a file that is no earlier result.
+        progress: Whether to show it on standard error.
+
+    Returns:
+        A `Verification`.
+
+    >>> verify("tests/stored/instances/network.onnx", "tests/stored/instances/property.vnnlib").verdict
+    'unsat'
+    """
+    start = time.monotonic()
+    _require_options(verifier, attack, branch_on)
+    require_range("timeout", timeout, 0.001, _LONGEST_TIMEOUT)
+    files, deadline = (Path(network), Path(property)), Deadline(timeout)
+    if out:
+        require_replaceable(Path(out), _is_verdict, force, *files)
+    with replacing(Path(out)) if out else BytesIO() as file, showing_progress(None, shown=progress):
+        try:
+            own = partial(_own, *files, deadline, attack, branch_on)
+            outcome = deadline.run(own) if verifier == "lipjax" else _other(verifier, *files, deadline)
+        except TimeoutError:
+            outcome = ("timeout", None, "")
+        result = Verification(outcome[0], time.monotonic() - start, *outcome[1:])
+        if out and result.verdict == "error":
+            raise LipjaxError(result.detail)
+        file.write(result.result_text().encode() if out else b"")
+    return result
+
+
+def locate(folder: Path, name: str) -> Path:
+    """VNN-COMP's lists name the unpacked files, and its repositories hold gzipped ones."""
+    path = folder / name
+    packed = Path(f"{path}.gz")
+    return packed if packed.is_file() and not path.exists() else path
+
+
+def verify_instances(
+    instances: PathLike,
+    timeout: float | None = None,
+    *,
+    verifier: str = "lipjax",
+    attack: bool = True,
+    branch_on: str = "auto",
+    encoding: str | None = None,
+    start: int = 0,
+) -> Iterator[tuple[Instance, Verification]]:
+    """Verify each line of an instances.csv in turn. One that fails gets the verdict error, and the others go on.
+
+    Args:
+        instances: Lines of NETWORK,PROPERTY,SECONDS. The files lie beside the list.
+        timeout: In place of the lines' own.
+        verifier: As for `verify`, and so are `attack` and `branch_on`.
+        encoding: Of the list, if it is not UTF-8.
+        start: The lines to skip.
+
+    Returns:
+        An iterator of each line and its `Verification`.
+
+    >>> [result.verdict for _, result in verify_instances("tests/stored/instances/instances.csv")]
+    ['unsat']
+    """
+    _require_options(verifier, attack, branch_on)
+    if timeout is not None:
+        require_range("timeout", timeout, 0.001, _LONGEST_TIMEOUT)
+    listing = Path(instances)
+
+    def run(instance: Instance) -> tuple[Instance, Verification]:
+        began = time.monotonic()
+        limit = next(limit for limit in (timeout, instance.timeout, DEFAULT_TIMEOUT) if limit is not None)
+        try:
+            network, unsafe = (locate(listing.parent, name) for name in (instance.network, instance.property))
+            return instance, verify(network, unsafe, limit, verifier=verifier, attack=attack, branch_on=branch_on)
+        except Exception as error:  # Whatever goes wrong with one instance must not cost the others.
+            cause = str(error) if isinstance(error, LipjaxError) else repr(error)
+            return instance, Verification("error", time.monotonic() - began, detail=cause)
+
+    return map(run, read_instances(listing, encoding)[start:])
