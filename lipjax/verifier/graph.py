@@ -9,7 +9,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from lipjax.errors import LipjaxError
+from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 
-if TYPE_CHECKING:
-    from lipjax.verifier.operators.windows import Window
-
-Shape = tuple[int, ...]
 Emit = Callable[..., str]
 """Writes one ONNX node from its type, its inputs (names or arrays) and its attributes, and names its output."""
 
@@ -72,7 +69,7 @@ class Affine(Operator):
         """The most outputs that one input reaches."""
         return math.prod(output) // min(map(math.prod, inputs))
 
-    def window(self, weight: Any, *inputs: Shape) -> "Window | None":
+    def window(self, weight: Any, *inputs: Shape) -> Window | None:
         """The positions that an output reads, if the operator does the same at every position of [1, C, ...]."""
         return None
 

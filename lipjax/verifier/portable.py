@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipjax.verifier.graph import Builder, Graph, Shape
+from lipjax.verifier.geometry import Shape, Window
+from lipjax.verifier.graph import Builder, Graph
 from lipjax.verifier.operators.activations import Activation
 from lipjax.verifier.operators.arithmetic import Scale
 from lipjax.verifier.operators.convolution import Conv
 from lipjax.verifier.operators.pooling import AveragePool, MaxPool
 from lipjax.verifier.operators.shaping import Reshape, reshape
-from lipjax.verifier.operators.windows import Window
 
 
 def _as_image(shape: Shape) -> Shape:

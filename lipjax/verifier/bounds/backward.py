@@ -17,7 +17,8 @@ from lipjax.runtime.primitives import sum_rows
 from lipjax.verifier.bounds.cones import Patch, is_box, window_of
 from lipjax.verifier.bounds.intervals import Enclosure, as_source
 from lipjax.verifier.bounds.regions import Ball, ball_loss
-from lipjax.verifier.graph import Affine, Graph, Shape
+from lipjax.verifier.geometry import Shape
+from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Lines, Span
 from lipjax.verifier.operators.windows import sources, unfold
 

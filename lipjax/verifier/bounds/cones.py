@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipjax.verifier.graph import Affine, Graph, Shape
+from lipjax.verifier.geometry import Shape, Window, pointwise
+from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.arithmetic import Scale
 from lipjax.verifier.operators.shaping import Reshape, Transpose
-from lipjax.verifier.operators.windows import Window, pointwise
 
 
 class Patch(NamedTuple):

@@ -14,7 +14,8 @@ from lipjax.lipschitz.accuracy import accuracy
 from lipjax.lipschitz.rounding import TINY
 from lipjax.verifier.bounds.regions import Ball, Region, ball_reach
 from lipjax.verifier.bounds.rewriting import Larger
-from lipjax.verifier.graph import Affine, Graph, Operator, Shape, Weights
+from lipjax.verifier.geometry import Shape
+from lipjax.verifier.graph import Affine, Graph, Operator, Weights
 from lipjax.verifier.operators.activations import Activation, Log, Sqrt
 from lipjax.verifier.operators.arithmetic import Sum
 from lipjax.verifier.operators.convolution import Conv

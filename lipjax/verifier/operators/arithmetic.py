@@ -10,10 +10,10 @@ from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.accuracy import accuracy
-from lipjax.verifier.graph import Affine, Builder, Emit, Shape, Tensor, Weights
+from lipjax.verifier.geometry import Shape, Window, pointwise
+from lipjax.verifier.graph import Affine, Builder, Emit, Tensor, Weights
 from lipjax.verifier.operators.activations import Limit, Relu, Square
 from lipjax.verifier.operators.reading import Call, Reader, Value
-from lipjax.verifier.operators.windows import Window, pointwise
 
 _FAR = 2.0**20
 # A runtime may add a Sum's terms in any order, and the allowance of each addition has room for so many.

@@ -8,9 +8,10 @@ from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.rounding import HIGHEST
-from lipjax.verifier.graph import Affine, Emit, Shape, Tensor, Weights
+from lipjax.verifier.geometry import Shape, Window
+from lipjax.verifier.graph import Affine, Emit, Tensor, Weights
 from lipjax.verifier.operators.reading import Call, Reader
-from lipjax.verifier.operators.windows import Window, read_window, unfold
+from lipjax.verifier.operators.windows import read_window, unfold
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.rounding import HIGHEST
-from lipjax.verifier.graph import Affine, Builder, Emit, Graph, Shape, Tensor, Weights
+from lipjax.verifier.geometry import Shape
+from lipjax.verifier.graph import Affine, Builder, Emit, Graph, Tensor, Weights
 from lipjax.verifier.operators.arithmetic import add, scale
 from lipjax.verifier.operators.reading import Call, Reader, Value
 from lipjax.verifier.operators.shaping import reshape, swap_last_axes

@@ -11,13 +11,14 @@ from jaxtyping import Array
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.accuracy import accuracy
 from lipjax.runtime.primitives import pairwise_sum
-from lipjax.verifier.graph import Affine, Emit, Operator, Shape, Tensor, Weights
+from lipjax.verifier.geometry import Shape, Window
+from lipjax.verifier.graph import Affine, Emit, Operator, Tensor, Weights
 from lipjax.verifier.operators.activations import Sqrt, Square
 from lipjax.verifier.operators.arithmetic import scale
 from lipjax.verifier.operators.convolution import Sliding
 from lipjax.verifier.operators.reading import Call, Reader
 from lipjax.verifier.operators.shaping import reshape
-from lipjax.verifier.operators.windows import Window, read_window, sources, unfold
+from lipjax.verifier.operators.windows import read_window, sources, unfold
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from jaxtyping import Array
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lipjax.errors import LipjaxError
-from lipjax.verifier.graph import Affine, Builder, Emit, Shape, Tensor, Weights
+from lipjax.verifier.geometry import Shape, Window, pointwise
+from lipjax.verifier.graph import Affine, Builder, Emit, Tensor, Weights
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.arithmetic import add, scale
 from lipjax.verifier.operators.reading import Call, Reader, Value
-from lipjax.verifier.operators.windows import Window, pointwise
 
 ZERO = -1
 _FLOAT, _DOUBLE = 1, 11
