@@ -27,7 +27,7 @@ _MOMENTUM, _MEMORY = 0.7, 0.95
 _MULTIPLIER_STEP = 0.3
 
 
-class Rows(NamedTuple):
+class Objectives(NamedTuple):
     """Each row bounds `weights @ outputs + sign * (the input of neuron probe)` from below, under its splits."""
 
     side: Any
@@ -38,6 +38,10 @@ class Rows(NamedTuple):
     """[outputs, rows]: the optimiser shifts weight among the positive ones."""
     probe: Any
     sign: Any
+    """[rows], like `probe`. It is 0 where only the outputs are bounded."""
+
+    def take(self, rows: np.ndarray) -> "Objectives":
+        return Objectives(*(part.take(rows, axis=-1) for part in self))
 
 
 class Refined(NamedTuple):
@@ -98,7 +102,7 @@ class _State(NamedTuple):
     """A running mean of the inputs at which the linear bounds were least."""
 
 
-def refine(graph: Graph, known: list[Enclosure], rows: Rows, steps: Any, rate: Any, goal: Any) -> Refined:
+def refine(graph: Graph, known: list[Enclosure], rows: Objectives, steps: Any, rate: Any, goal: Any) -> Refined:
     """Improve each row's bound with Adam, for `steps` passes or until all are above `goal`. `known` is for one box."""
     backward, slices, n_rows = Backward(graph, known), neuron_slices(graph), len(rows.probe)
     layers, centres = {}, []

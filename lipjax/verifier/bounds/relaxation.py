@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike
 
 from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds.crown import activations_of, enclose_by_crown, has_exact_interval
-from lipjax.verifier.bounds.dual import Neurons, Refined, Rows, describe_neurons, neuron_slices, refine
+from lipjax.verifier.bounds.dual import Neurons, Objectives, Refined, describe_neurons, neuron_slices, refine
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite
 from lipjax.verifier.bounds.regions import Ball, Region
 from lipjax.verifier.bounds.rewriting import without_max_pools
@@ -47,18 +47,18 @@ class Relaxation:
     def least_outputs(self) -> np.ndarray:
         return np.ravel(self.known[-1].lower) if self.is_finite else np.full(self.graph.n_outputs, -np.inf)
 
-    def blank_rows(self, count: int) -> Rows:
+    def blank_rows(self, count: int) -> Objectives:
         """Rows with CROWN's slopes, no splits and nothing to bound yet."""
         parameter = np.repeat(self.neurons.choice[:, None], count, axis=1)
         weights = np.zeros((self.graph.n_outputs, count), np.float32)
-        return Rows(
+        return Objectives(
             np.zeros(parameter.shape, np.int8), parameter, weights, np.zeros(count, np.int32), weights[0].copy()
         )
 
-    def refine(self, rows: Rows, steps: int, rate: float, goal: float = 0.0) -> Refined:
+    def refine(self, rows: Objectives, steps: int, rate: float, goal: float = 0.0) -> Refined:
         """For at most `batch` rows."""
         count = len(rows.probe)
-        filled = rows if count == self.batch else Rows(*(x.take(np.arange(self.batch) % count, axis=-1) for x in rows))
+        filled = rows if count == self.batch else rows.take(np.arange(self.batch) % count)
         refined = _refine(self.graph, self.known, filled, *np.array([steps, rate, goal], np.float32))
         return Refined(*(part[..., :count] for part in refined))
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper, shape_inference
 
 from lipjax.verifier.external.answers import Answer, read_answer
-from lipjax.verifier.external.jobs import Job, Window
+from lipjax.verifier.external.jobs import ExternalJob, SlidingNode
 from lipjax.verifier.external.process import find_script, run_child
 
 TITLE = "alpha-beta-CROWN"
@@ -29,7 +29,7 @@ def locate() -> tuple[str, str]:
     return find_script(TITLE, "LIPJAX_ABCROWN", "complete_verifier/abcrown.py")
 
 
-def _suits_patches(window: Window) -> bool:
+def _suits_patches(window: SlidingNode) -> bool:
     """Patches are several times faster than matrices, but crash unless both axes of an image have one stride."""
     return len(window.kernel) == 2 and len(set(window.strides)) <= 1
 
@@ -73,7 +73,7 @@ def _free_batch_axis(network: Path) -> None:
         network.write_bytes(model.SerializeToString())
 
 
-def _settings(job: Job, conv_mode: str) -> dict[str, Any]:
+def _settings(job: ExternalJob, conv_mode: str) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "general": {"conv_mode": conv_mode, "save_adv_example": True},
         "bab": {"timeout": job.seconds_left()},
@@ -87,7 +87,7 @@ def _settings(job: Job, conv_mode: str) -> dict[str, Any]:
     return settings
 
 
-def _attempt(job: Job, conv_mode: str) -> Answer:
+def _attempt(job: ExternalJob, conv_mode: str) -> Answer:
     python, script = locate()
     config, result, output = (job.folder / f"{conv_mode}.{suffix}" for suffix in ("yaml", "result", "log"))
     config.write_text(json.dumps(_settings(job, conv_mode)))  # JSON is YAML.
@@ -97,7 +97,7 @@ def _attempt(job: Job, conv_mode: str) -> Answer:
     return read_answer(TITLE, run_child(command, output, job.deadline), result, result)
 
 
-def verify(job: Job) -> Answer:
+def verify(job: ExternalJob) -> Answer:
     _free_batch_axis(job.network)
     if not all(map(_suits_patches, job.windows)):
         return _attempt(job, "matrix")

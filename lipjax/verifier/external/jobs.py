@@ -16,8 +16,8 @@ MAX_UNPACKED_BYTES = 2**31
 _FEW_INPUTS = 20  # Up to here, alpha-beta-CROWN's own automatic mode splits the input.
 
 
-class Window(NamedTuple):
-    """A convolution or a pooling."""
+class SlidingNode(NamedTuple):
+    """A convolution or a pooling, as the ONNX file declares it."""
 
     operator: str
     kernel: tuple[int, ...]  # Empty where the file does not say.
@@ -25,13 +25,13 @@ class Window(NamedTuple):
     pads: tuple[int, ...]
 
 
-class Job(NamedTuple):
+class ExternalJob(NamedTuple):
     folder: Path
     network: Path
     property: Path
     deadline: float
     few_inputs: bool
-    windows: list[Window]
+    windows: list[SlidingNode]
 
     def seconds_left(self) -> int:
         """The verifier's own limit. Rounded up, so that it does not stop early; Marabou takes 0 for none."""
@@ -58,7 +58,7 @@ def _unpack(source: Path, target: Path) -> Path:
     return target
 
 
-def _windows(graph: onnx.GraphProto) -> list[Window]:
+def _windows(graph: onnx.GraphProto) -> list[SlidingNode]:
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     windows = []
     for node in graph.node:
@@ -68,15 +68,15 @@ def _windows(graph: onnx.GraphProto) -> list[Window]:
             lists = {attribute.name: tuple(attribute.ints) for attribute in node.attribute}
             weight = shapes.get(node.input[1], ()) if len(node.input) > 1 else ()
             kernel = lists.get("kernel_shape") or weight[2:]  # The attribute is optional on a convolution.
-            windows.append(Window(node.op_type, kernel, lists.get("strides", ()), lists.get("pads", ())))
+            windows.append(SlidingNode(node.op_type, kernel, lists.get("strides", ()), lists.get("pads", ())))
     return windows
 
 
-def prepare(folder: Path, network: Path, property: Path, deadline: float) -> Job:
+def prepare(folder: Path, network: Path, property: Path, deadline: float) -> ExternalJob:
     model, copies = load_model(network), (folder / "network.onnx", _unpack(property, folder / "property.vnnlib"))
     copies[0].write_bytes(model.SerializeToString())
     graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     shapes = [value.type.tensor_type.shape.dim for value in graph.input if value.name not in weights]
     inputs = sum(math.prod(max(1, axis.dim_value) for axis in shape) for shape in shapes)
-    return Job(folder, *copies, deadline, inputs <= _FEW_INPUTS, _windows(graph))
+    return ExternalJob(folder, *copies, deadline, inputs <= _FEW_INPUTS, _windows(graph))

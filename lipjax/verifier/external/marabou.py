@@ -5,7 +5,7 @@ import re
 
 from lipjax.errors import LipjaxError
 from lipjax.verifier.external.answers import Answer, failure, read_answer
-from lipjax.verifier.external.jobs import Job
+from lipjax.verifier.external.jobs import ExternalJob
 from lipjax.verifier.external.process import find_program, run_child
 
 TITLE = "Marabou"
@@ -25,7 +25,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def verify(job: Job) -> Answer:
+def verify(job: ExternalJob) -> Answer:
     if any(window.operator == "Conv" and len(window.kernel) != 2 for window in job.windows):
         return failure(TITLE, "was not run: it can give a wrong unsat on Conv1d, so every convolution must be 2-D")
     summary, output = job.folder / "summary.txt", job.folder / "output.log"

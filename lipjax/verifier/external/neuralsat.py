@@ -3,7 +3,7 @@
 import json
 
 from lipjax.verifier.external.answers import Answer, read_answer
-from lipjax.verifier.external.jobs import Job
+from lipjax.verifier.external.jobs import ExternalJob
 from lipjax.verifier.external.process import find_script, run_child
 
 TITLE = "NeuralSAT"
@@ -13,7 +13,7 @@ def locate() -> tuple[str, str]:
     return find_script(TITLE, "LIPJAX_NEURALSAT", "src/main.py")
 
 
-def verify(job: Job) -> Answer:
+def verify(job: ExternalJob) -> Answer:
     settings, result = job.folder / "settings.json", job.folder / "result.txt"
     # It takes gurobipy's size-limited licence for a full one, then crashes in its MIP presolver or in stabilising.
     settings.write_text(json.dumps({"use_mip_verify": False}))

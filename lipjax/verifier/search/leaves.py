@@ -5,7 +5,6 @@ The solver is trusted with nothing: its point is checked as a witness, and its m
 
 import numpy as np
 
-from lipjax.verifier.bounds.dual import Rows
 from lipjax.verifier.bounds.relaxation import Relaxation
 from lipjax.verifier.search.problem import Problem
 
@@ -25,8 +24,8 @@ def refute_leaf(problem: Problem, relaxation: Relaxation, side: np.ndarray, memb
     rows.side[:], rows.parameter[split] = side[:, None], 0
     rows.weights[constraints, np.arange(len(constraints))] = 1
     rows.probe[len(constraints) :], rows.sign[len(constraints) :] = split, -side[split]
-    step = relaxation.batch
-    parts = [relaxation.refine(Rows(*(x[..., at : at + step] for x in rows)), 1, 0) for at in range(0, count, step)]
+    batches = np.split(np.arange(count), range(relaxation.batch, count, relaxation.batch))
+    parts = [relaxation.refine(rows.take(batch), 1, 0) for batch in batches]
     least, slope = np.concatenate([part.bound for part in parts]), np.hstack([part.slope for part in parts]).T
     # In units of the box, from -1 to 1.
     middle, radius = (
