@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from lipjax.runtime.deadline import time_check
+from lipjax.runtime.primitives import expand_linear_map, linear_map_p
 
 Step = Callable[..., Any]
 
@@ -152,6 +153,9 @@ class Program:
             name, inputs = equation.primitive.name, [slot_of(atom) for atom in equation.invars]
             if name == "jit" and equation.params["name"] == "stored":
                 outputs = inputs  # NumPy stores everything.
+            elif equation.primitive is linear_map_p:
+                expanded = expand_linear_map.trace(equation.invars[0].aval, **equation.params)
+                outputs = self._inline(expanded.jaxpr, inputs, equations)
             elif name in ("jit", "custom_jvp_call", "custom_vjp_call"):
                 outputs = self._inline(equation.params["jaxpr" if name == "jit" else "call_jaxpr"], inputs, equations)
             else:

@@ -1,7 +1,13 @@
 """Array operations in the forms that XLA runs well."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 
@@ -48,3 +54,37 @@ def sum_rows(values: Array) -> Array:
     """The sum over the first axis. On CPU a product with ones is three times as fast as a reduction."""
     flat = stored(values).reshape(len(values), -1)
     return jnp.matmul(jnp.ones(len(values), values.dtype), flat, precision="highest").reshape(values.shape[1:])
+
+
+def linear_map(values: Array, function: Callable[..., Array], transpose: Callable[..., Array], *options: Any) -> Array:
+    """`function(values, *options)`, for a linear function whose transpose is better written by hand.
+
+    Unlike `jax.custom_vjp`, it has a forward derivative too. Both functions take the same hashable options, keep the
+    rank, and treat each place of the last axis alike and on its own.
+    """
+    return linear_map_p.bind(values, function=function, transpose=transpose, options=options)
+
+
+@partial(jax.jit, static_argnames=("function", "transpose", "options"))
+def expand_linear_map(values: Array, *, function: Callable[..., Array], transpose: Any, options: Any) -> Array:
+    """What the primitive stands for. It is jitted so that shapes, lowering and the interpreter share one trace."""
+    return function(values, *options)
+
+
+def _transposed(cotangent: Array, _values: Any, *, function: Any, transpose: Any, options: Any) -> list[Array]:
+    return [linear_map(cotangent, transpose, function, *options)]
+
+
+def _batched(arguments: list[Array], axes: list[int], **parameters: Any) -> tuple[Array, int]:
+    """The mapped axis joins the last one."""
+    values = jnp.moveaxis(arguments[0], axes[0], -1)
+    mapped = linear_map_p.bind(jax.lax.collapse(values, -2), **parameters)
+    return mapped.reshape(*mapped.shape[:-1], *values.shape[-2:]), mapped.ndim
+
+
+linear_map_p = Primitive("linear_map")
+linear_map_p.def_impl(expand_linear_map)
+linear_map_p.def_abstract_eval(lambda x, **how: x.update(shape=expand_linear_map.eval_shape(x, **how).shape))
+mlir.register_lowering(linear_map_p, mlir.lower_fun(expand_linear_map, multiple_results=False))
+ad.deflinear2(linear_map_p, _transposed)
+batching.primitive_batchers[linear_map_p] = _batched

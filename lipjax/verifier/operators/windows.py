@@ -1,15 +1,14 @@
 """Sliding windows in any number of dimensions, for convolution and pooling."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
-from lipjax.runtime.primitives import look_up, stored
+from lipjax.runtime.primitives import linear_map, look_up, stored
 from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.reading import Call
@@ -47,28 +46,23 @@ def _gather(values: Array, places: np.ndarray) -> Array:
     return rows * (places >= 0).astype(np.float32)[None, ..., None] if (places < 0).any() else rows
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _unfold(values: Array, window: Window, spatial: Shape) -> Array:
-    return _gather(values, sources(window, spatial))
+    """[channels, places, batch] to [channels, taps * positions, batch]."""
+    return _gather(values, sources(window, spatial)).reshape(len(values), -1, values.shape[-1])
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def _fold(columns: Array, window: Window, spatial: Shape) -> Array:
-    gathered = _gather(columns.reshape(len(columns), -1, columns.shape[-1]), _readers(window, spatial))
+    """The transpose of `_unfold`. JAX's own would be a scatter, which is much slower."""
+    gathered = _gather(columns, _readers(window, spatial))
     if gathered.shape[1] > 32:
         return gathered.sum(axis=1)
     return sum((gathered[:, reader] for reader in range(1, gathered.shape[1])), gathered[:, 0])
 
 
-# Each is the other's transpose. Left to itself JAX would transpose a gather into a much slower scatter.
-_unfold.defvjp(lambda x, *how: (_unfold(x, *how), None), lambda w, s, _, cotangent: (_fold(cotangent, w, s),))
-_fold.defvjp(lambda x, *how: (_fold(x, *how), None), lambda w, s, _, cotangent: (_unfold(cotangent, w, s),))
-
-
 def unfold(values: Array, window: Window) -> Array:
     """[N, C, *spatial, batch] to [N, C, taps, *positions, batch], with zeros in the padding."""
     n, channels, *spatial, lanes = values.shape
-    columns = _unfold(values.reshape(n * channels, -1, lanes), window, tuple(spatial))
+    columns = linear_map(values.reshape(n * channels, -1, lanes), _unfold, _fold, window, tuple(spatial))
     return columns.reshape(n, channels, window.taps, *window.positions(tuple(spatial)), lanes)
 
 
