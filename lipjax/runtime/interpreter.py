@@ -58,12 +58,13 @@ def _reduction(function: Step) -> Step:
 
 _ELEMENTWISE: dict[str, Step] = {
     **{name: getattr(np, name) for name in ("abs", "add", "exp", "log", "log1p", "sign", "sqrt", "square", "tanh")},
-    **{"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "pow": np.power, "rem": np.fmod},
+    **{"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "rem": np.fmod},
     **{"max": np.maximum, "min": np.minimum, "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
     **{"ge": np.greater_equal, "is_finite": np.isfinite, "stop_gradient": np.asarray, "copy": np.asarray},
     "div": lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
+    "pow": lambda x, y: np.power(x, y, dtype=x.dtype),  # An integer exponent would give float64.
     "select_n": lambda which, *cases: np.where(which, cases[1], cases[0]) if len(cases) == 2 else NotImplemented,
 }
 _WITH_PARAMETERS: dict[str, Step] = {

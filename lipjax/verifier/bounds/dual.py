@@ -22,7 +22,6 @@ from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.operators.activations import Activation, Span
 
-_MOMENTUM, _MEMORY = 0.7, 0.95
 # A multiplier is added to a coefficient, so its steps are this share of the coefficients' size.
 _MULTIPLIER_STEP = 0.3
 
@@ -94,8 +93,7 @@ class _State(NamedTuple):
     best: Array
     parameters: list[Array]
     """Each layer's, then the weights."""
-    momentum: list[Array]
-    memory: list[Array]
+    adam: Any
     outgoing: list[Array]
     """The coefficients on each layer's output, then on the network's input."""
     point: Array
@@ -104,6 +102,9 @@ class _State(NamedTuple):
 
 def refine(graph: Graph, known: list[Enclosure], rows: Objectives, steps: Any, rate: Any, goal: Any) -> Refined:
     """Improve each row's bound with Adam, for `steps` passes or until all are above `goal`. `known` is for one box."""
+    import optax  # It is slow to import, and most instances are decided before they come here.
+
+    adam = optax.scale_by_adam(b1=0.7, b2=0.95, eps=1e-20)
     backward, slices, n_rows = Backward(graph, known), neuron_slices(graph), len(rows.probe)
     layers, centres = {}, []
     for number, (operator, _) in activations_of(graph).items():
@@ -132,10 +133,9 @@ def refine(graph: Graph, known: list[Enclosure], rows: Objectives, steps: Any, r
     def advance(state: _State) -> _State:
         slopes, (bound, outgoing) = jax.grad(bounds, has_aux=True)(state.parameters)
         count = state.step.astype(jnp.float32) + 1
-        momentum = [_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in zip(state.momentum, slopes, strict=True)]
-        memory = [_MEMORY * old + (1 - _MEMORY) * new * new for old, new in zip(state.memory, slopes, strict=True)]
-        size = rate * (1 - 0.8 * count / steps) * jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
-        moves = [size * m / (jnp.sqrt(v) + 1e-20) for m, v in zip(momentum, memory, strict=True)]
+        directions, adam_state = adam.update(slopes, state.adam)
+        size = rate * (1 - 0.8 * count / steps)
+        moves = [size * direction for direction in directions]
 
         parameters = []
         for layer, old, move, coefficients in zip(layers.values(), state.parameters, moves, outgoing, strict=False):
@@ -147,12 +147,12 @@ def refine(graph: Graph, known: list[Enclosure], rows: Objectives, steps: Any, r
         parameters.append(weights / jnp.where(scale > 0, scale, 1))
         least = region.least_point(outgoing[-1].reshape(*graph.shapes[0], n_rows)).reshape(state.point.shape)
         point = state.point + 2 / (count + 1) * (least - state.point)
-        return _State(state.step + 1, jnp.maximum(state.best, bound), parameters, momentum, memory, outgoing, point)
+        return _State(state.step + 1, jnp.maximum(state.best, bound), parameters, adam_state, outgoing, point)
 
     parameters = [*(rows.parameter[place] for place in slices.values()), rows.weights]
-    zeros = [jnp.zeros_like(parameter) for parameter in parameters]
+    on_layers = [jnp.zeros_like(parameter) for parameter in parameters[:-1]]
     on_input, unbounded = jnp.zeros((graph.n_inputs, n_rows), jnp.float32), jnp.full(n_rows, -jnp.inf, jnp.float32)
-    start = _State(jnp.int32(0), unbounded, parameters, zeros, zeros, [*zeros[:-1], on_input], on_input)
+    start = _State(jnp.int32(0), unbounded, parameters, adam.init(parameters), [*on_layers, on_input], on_input)
     end = jax.lax.while_loop(lambda state: (state.step < steps) & (state.best <= goal).any(), advance, start)
 
     losses = [layer.loss(*parts) for layer, *parts in zip(layers.values(), end.outgoing, end.parameters, strict=False)]
