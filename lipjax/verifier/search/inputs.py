@@ -20,6 +20,29 @@ from lipjax.verifier.search.attack import Attack
 from lipjax.verifier.search.problem import Problem
 
 
+class _Boxes(NamedTuple):
+    """Parts of the problem's box, side by side along the last axis."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+    """[inputs, boxes]"""
+    bound: np.ndarray
+    """[boxes]: the bound of the open clause that was furthest from refuted in the box's parent."""
+    is_open: np.ndarray
+    """[clauses, boxes]: the clauses that are not yet refuted."""
+
+    @property
+    def size(self) -> int:
+        return len(self.bound)
+
+    def take(self, chosen: np.ndarray | slice) -> "_Boxes":
+        return _Boxes(*(field[..., chosen] for field in self))
+
+
+def _joined(parts: list[_Boxes]) -> _Boxes:
+    return _Boxes(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
+
+
 class _Bounded(NamedTuple):
     """Each constraint is at least `least` + sum_i |slope_i| * (distance of input i from the corner that is worst)."""
 
@@ -82,10 +105,9 @@ class InputSearch:
         self._problem = problem
         widest = max(map(math.prod, problem.graph.shapes))
         self._batch = int(np.clip(1 << (2**12 // widest).bit_length(), 8, 128))
-        # A column is a box: its lower corner, its upper corner, its bound, and 1 for each clause not yet refuted.
-        root = np.concatenate([problem.lower, problem.upper, [-np.inf], np.ones(problem.clauses.shape[1])])
-        self._waiting = [root.astype(np.float32)[:, None]]
-        self._last = self._waiting[0]
+        lower, upper = (side.astype(np.float32)[:, None] for side in (problem.lower, problem.upper))
+        self._last = _Boxes(lower, upper, np.full(1, -np.inf, np.float32), np.ones((problem.clauses.shape[1], 1), bool))
+        self._waiting = [self._last]
         self.is_stuck = False
         """Whether a box that no split can help stayed undecided."""
         self.visited, self._attacks = 0, 0
@@ -94,49 +116,49 @@ class InputSearch:
     def is_finished(self) -> bool:
         return not self._waiting
 
-    def _pop(self) -> np.ndarray:
+    def _pop(self) -> _Boxes:
         parts = [self._waiting.pop()]
-        while self._waiting and sum(part.shape[1] for part in parts) < self._batch:
+        while self._waiting and sum(part.size for part in parts) < self._batch:
             parts.append(self._waiting.pop())
-        boxes, n = np.concatenate(parts, axis=1), len(self._problem.lower)
+        boxes = _joined(parts)
         # The least bound goes first, since a witness is likeliest there.
-        boxes = boxes[:, np.argsort(boxes[2 * n], kind="stable")]
-        if boxes.shape[1] > self._batch:
-            self._waiting.append(boxes[:, self._batch :])
-        return boxes[:, : self._batch]
+        order = np.argsort(boxes.bound, kind="stable")
+        if boxes.size > self._batch:
+            self._waiting.append(boxes.take(order[self._batch :]))
+        return boxes.take(order[: self._batch])
 
     def step(self) -> None:
+        """Bound a batch of boxes, shrink each to the part that may still be unsafe, and split that."""
         problem, boxes = self._problem, self._pop()
-        n, count = len(problem.lower), boxes.shape[1]
-        filled = boxes[:, np.arange(self._batch) % count]
-        bounded = _Bounded(*(part[..., :count] for part in _bound(problem.graph, filled[:n], filled[n : 2 * n])))
-        lower, upper, self._last = boxes[:n], boxes[n : 2 * n], boxes
-        self.visited += count
-        problem.try_points(lower / 2 + upper / 2, problem.worst_of_clauses(bounded.at_centre).min(axis=0))
+        filled = boxes.take(np.arange(self._batch) % boxes.size)
+        bounded = _Bounded(*(part[..., : boxes.size] for part in _bound(problem.graph, filled.lower, filled.upper)))
+        self._last = boxes
+        self.visited += boxes.size
+        problem.try_points(boxes.lower / 2 + boxes.upper / 2, problem.worst_of_clauses(bounded.at_centre).min(axis=0))
 
         least = np.maximum(bounded.least, bounded.by_interval)
-        low_parts, high_parts = _unsafe_parts(bounded, lower, upper)
+        low_parts, high_parts = _unsafe_parts(bounded, boxes.lower, boxes.upper)
         lows = np.stack([low_parts[:, members].max(axis=1) for members in problem.clauses.T], axis=1)
         highs = np.stack([high_parts[:, members].min(axis=1) for members in problem.clauses.T], axis=1)
         bounds = problem.worst_of_clauses(least)
-        is_open = (boxes[2 * n + 1 :] > 0) & ~(bounds > 0) & ~(lows > highs).any(axis=0)
+        is_open = boxes.is_open & ~(bounds > 0) & ~(lows > highs).any(axis=0)
         lower = round_to_float32(lows.min(axis=1, where=is_open, initial=np.inf), -1)
         upper = round_to_float32(highs.max(axis=1, where=is_open, initial=-np.inf), 1)
 
         # Split for the constraint that is closest to refuting the clause that is furthest from it.
-        clause, each = np.where(is_open, np.maximum(bounds, -1e30), np.inf).argmin(axis=0), np.arange(count)
+        clause, each = np.where(is_open, np.maximum(bounds, -1e30), np.inf).argmin(axis=0), np.arange(boxes.size)
         constraint = np.where(problem.clauses[:, clause], np.maximum(least, -1e30), -np.inf).argmax(axis=0)
+        shrunk, slope = _Boxes(lower, upper, bounds[clause, each], is_open), bounded.slope[:, constraint, each]
         with np.errstate(all="ignore"):
-            width, kept = boxes[n : 2 * n] - boxes[:n], is_open.any(axis=0)
-            gain = bounded.blame[:, constraint, each] + 0.1 * np.abs(bounded.slope[:, constraint, each]) * width / 2
+            width, kept = boxes.upper - boxes.lower, is_open.any(axis=0)
+            gain = bounded.blame[:, constraint, each] + 0.1 * np.abs(slope) * width / 2
             gain = np.nan_to_num(gain / width * (upper - lower)) + 1e-20 * (upper - lower)
-        children = np.concatenate([lower, upper, bounds[clause, each][None], is_open], dtype=np.float32)
         if (hopeless := kept & self._lost_in_noise(bounded, width, is_open, clause)).any():
             self.is_stuck = True
             # The original network may round to the unsafe side.
-            corners = np.where(bounded.slope[:, constraint, each] > 0, boxes[:n], boxes[n : 2 * n])[:, hopeless]
-            problem.try_points(corners[:, np.argsort(bounds[clause, each][hopeless])], np.zeros(hopeless.sum()))
-        self._split(children[:, kept & ~hopeless], gain[:, kept & ~hopeless])
+            corners = np.where(slope > 0, boxes.lower, boxes.upper)[:, hopeless]
+            problem.try_points(corners[:, np.argsort(shrunk.bound[hopeless])], np.zeros(hopeless.sum()))
+        self._split(shrunk.take(kept & ~hopeless), gain[:, kept & ~hopeless])
 
     def _lost_in_noise(self, bounded: _Bounded, width: np.ndarray, is_open: np.ndarray, clause: np.ndarray) -> Any:
         """The boxes on which the network is linear, and safe in our run by far less than other runs may differ."""
@@ -149,28 +171,25 @@ class InputSearch:
             is_lost = worst_of_clauses(bounded.at_centre + swing - noise / 2)[clause, each] < 0
         return is_linear & is_safe & (is_lost | self.is_stuck)
 
-    def _split(self, boxes: np.ndarray, gain: np.ndarray) -> None:
-        """Halve each box, and again while the next batch has room."""
-        n, first = len(gain), True
-        while boxes.shape[1] and (first or (not self._waiting and 2 * boxes.shape[1] <= self._batch)):
-            middle = boxes[:n] / 2 + boxes[n : 2 * n] / 2
-            possible = (boxes[:n] < middle) & (middle < boxes[n : 2 * n])
+    def _split(self, boxes: _Boxes, gain: np.ndarray) -> None:
+        """Halve each box along the input with the most `gain`, and again while the next batch has room."""
+        first = True
+        while boxes.size and (first or (not self._waiting and 2 * boxes.size <= self._batch)):
+            middle = boxes.lower / 2 + boxes.upper / 2
+            possible = (boxes.lower < middle) & (middle < boxes.upper)
             if not (splittable := possible.any(axis=0)).all():
                 if not first:
                     break
-                self._give_up(boxes[:, ~splittable])
-                boxes, gain, middle, possible = (x[:, splittable] for x in (boxes, gain, middle, possible))
-            axis, each = np.where(possible, gain, -1).argmax(axis=0), np.arange(boxes.shape[1])
-            above, below, gain = boxes.copy(), boxes.copy(), gain.copy()
-            above[axis, each] = below[n + axis, each] = middle[axis, each]
-            gain[axis, each] /= 2
-            boxes, gain, first = np.concatenate([below, above], axis=1), np.tile(gain, 2), False
-        if boxes.shape[1]:
+                self.is_stuck, speck = True, splittable.argmin()
+                self._problem.try_points(np.stack([boxes.lower[:, speck], boxes.upper[:, speck]], axis=1), np.zeros(2))
+                boxes = boxes.take(splittable)
+                gain, middle, possible = (x[:, splittable] for x in (gain, middle, possible))
+            is_cut = np.arange(len(gain))[:, None] == np.where(possible, gain, -1).argmax(axis=0)
+            below = boxes._replace(upper=np.where(is_cut, middle, boxes.upper))
+            above = boxes._replace(lower=np.where(is_cut, middle, boxes.lower))
+            boxes, gain, first = _joined([below, above]), np.tile(np.where(is_cut, gain / 2, gain), 2), False
+        if boxes.size:
             self._waiting.append(boxes)
-
-    def _give_up(self, boxes: np.ndarray) -> None:
-        self.is_stuck, n = True, len(self._problem.lower)
-        self._problem.try_points(np.stack([boxes[:n, 0], boxes[n : 2 * n, 0]], axis=1), np.zeros(2))
 
     def guide(self, attack: Attack) -> None:
         """Attack the boxes that have resisted so far, and in turn the whole box, in case the search is astray."""
@@ -178,6 +197,6 @@ class InputSearch:
         if self._attacks % 2 == 0:
             attack.run()
             return
-        n = len(self._problem.lower)
-        oldest_and_newest = np.concatenate([self._last[:, ::2], *(part[:, :4] for part in self._waiting[:16])], axis=1)
-        attack.run((oldest_and_newest[:n], oldest_and_newest[n : 2 * n]))
+        newest, oldest = self._last.take(np.s_[::2]), [part.take(np.s_[:4]) for part in self._waiting[:16]]
+        boxes = _joined([newest, *oldest])
+        attack.run((boxes.lower, boxes.upper))
