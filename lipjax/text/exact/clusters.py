@@ -2,6 +2,9 @@
 
 Arrays with a last axis of rivals leave the leader out. Where windows vote once, an effect is the lower bound that
 `Locality` describes.
+
+The search is a tree. A node is a cluster with some of its new tokens still unknown, and its children choose the first
+of those. A node's floor bounds the effect of every leaf below it, and for a leaf it is the effect itself.
 """
 
 from collections.abc import Iterator
@@ -10,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from lipjax.text.alphabet import PAD
 from lipjax.text.exact.shapes import UNKNOWN, Shapes, count_shapes, row_length, shapes_of
 from lipjax.text.local import Locality
 
@@ -65,6 +69,22 @@ class _Nodes(NamedTuple):
 
     def take(self, chosen: np.ndarray) -> "_Nodes":
         return _Nodes(*(part[chosen] for part in self))
+
+
+class _Scored(NamedTuple):
+    floors: np.ndarray
+    """[nodes, rivals]"""
+    n_unknown: np.ndarray
+    """[nodes]"""
+    margins: np.ndarray
+    """[nodes, windows, rivals]: what each window counts for in the floor."""
+    unknown_in_window: np.ndarray
+    """[nodes, windows]: how many of its tokens are unknown."""
+
+
+def _sum_where(counted: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """From [nodes, windows] and [nodes, windows, rivals] to [nodes, rivals]."""
+    return (counted[:, None].astype(float) @ margins)[:, 0]
 
 
 class ClusterSearch:
@@ -168,35 +188,40 @@ class ClusterSearch:
         return Resolved(cost, start[clusters], shape[clusters], np.take_along_axis(effect, best, 0), leaves.rows[best])
 
     def _descend(self, nodes: _Nodes, threshold: np.ndarray) -> Iterator[tuple[_Nodes, np.ndarray]]:
-        """Yield the fully chosen clusters that reach the threshold, likeliest first, with their effects."""
-        width, blind = self._local.width, self._local.limits.blind_window
-        unknown = nodes.rows == UNKNOWN
+        """Yield the leaves below these nodes that reach the threshold, likeliest first, with their effects."""
+        scored = self._score(nodes)
+        is_suspect, is_leaf = self._suspects(scored.floors, threshold), scored.n_unknown == 0
+        if (reached := is_suspect & is_leaf).any():
+            yield nodes.take(reached), scored.floors[reached]
+        parents, seeks_witness = np.flatnonzero(is_suspect & ~is_leaf), bool(np.isfinite(threshold).all())
+        if seeks_witness:
+            parents = parents[np.argsort((scored.floors[parents] - threshold).min(axis=1), kind="stable")]
+        for chunk in self._growing_chunks(parents, eager=seeks_witness):
+            yield from self._branch(nodes.take(chunk), _Scored(*(part[chunk] for part in scored)), threshold)
+
+    def _score(self, nodes: _Nodes) -> _Scored:
+        """A floor is the new windows' margins, less the old ones', less the most that the unknown tokens can do."""
+        width, blind_margin = self._local.width, self._local.limits.blind_window
         is_new = np.arange(nodes.rows.shape[1] - width + 1) < nodes.n_windows[:, None]
         self.spend(is_new.size)
-        margins = self._margins(self._local.window_scores(np.maximum(nodes.rows, 0)))
-        seen = np.pad(np.cumsum(unknown, axis=1, dtype=np.int8), ((0, 0), (1, 0)))
-        n_unknown, in_window = seen[:, -1], seen[:, width:] - seen[:, :-width]
-        if blind is not None:
-            margins[in_window > 0] = blind
-        floors = (is_new[:, None].astype(float) @ margins)[:, 0] - nodes.old - n_unknown[:, None] * self._per_unknown
+        margins = self._margins(self._local.window_scores(np.maximum(nodes.rows, PAD)))
+        unknown_before = np.pad(np.cumsum(nodes.rows == UNKNOWN, axis=1, dtype=np.int8), ((0, 0), (1, 0)))
+        n_unknown, unknown_in_window = unknown_before[:, -1], unknown_before[:, width:] - unknown_before[:, :-width]
+        if blind_margin is not None:
+            margins[unknown_in_window > 0] = blind_margin
+        floors = _sum_where(is_new, margins) - nodes.old - n_unknown[:, None] * self._per_unknown
+        return _Scored(floors, n_unknown, margins, unknown_in_window)
 
-        suspect = self._suspects(floors, threshold)
-        if (done := suspect & (n_unknown == 0)).any():
-            yield nodes.take(done), floors[done]
-        open_ = np.flatnonzero(suspect & (n_unknown > 0))
-        if np.isfinite(threshold).all():
-            open_ = open_[np.argsort((floors[open_] - threshold).min(axis=1), kind="stable")]
-        for chosen in self._growing_chunks(open_, eager=bool(np.isfinite(threshold).all())):
-            centre = unknown[chosen].argmax(axis=1)
-            windows = (chosen[:, None], centre[:, None] + np.arange(1 - width, 1))
-            counted = np.ones((len(chosen), width), bool) if blind is None else in_window[windows] == 1
-            rest = floors[chosen] - (counted[:, None].astype(float) @ margins[windows])[:, 0] + self._per_unknown
-            contexts = sliding_window_view(nodes.rows, 2 * width - 1, axis=1)[chosen, centre - width + 1]
-            self.spend(counted.size * self._local.n_tokens)
-            swept = self._margins(self._local.sweep(np.maximum(contexts, 0), counted))
-            yield from self._branch(
-                nodes.take(chosen), centre, rest[:, None] + swept, n_unknown[chosen] == 1, threshold
-            )
+    def _children_floors(self, nodes: _Nodes, scored: _Scored, place: np.ndarray) -> np.ndarray:
+        """[nodes, typeable tokens, rivals]: each node's floor with each token at its unknown `place`."""
+        width, each = self._local.width, np.arange(len(place))
+        covering = (each[:, None], place[:, None] + np.arange(1 - width, 1))
+        # Only the windows that cover the place change, and a blind one only if it has no other unknown token.
+        changes = (scored.unknown_in_window[covering] == 1) | (self._local.limits.blind_window is None)
+        unchanged = scored.floors - _sum_where(changes, scored.margins[covering]) + self._per_unknown
+        contexts = sliding_window_view(nodes.rows, 2 * width - 1, axis=1)[each, place - width + 1]
+        self.spend(changes.size * self._local.n_tokens)
+        return unchanged[:, None] + self._margins(self._local.sweep(np.maximum(contexts, PAD), changes))
 
     def _growing_chunks(self, items: np.ndarray, eager: bool) -> Iterator[np.ndarray]:
         """A small first chunk lets the caller stop early at a witness."""
@@ -206,28 +231,29 @@ class ClusterSearch:
             yield items[start : start + size]
             start, size = start + size, most
 
-    def _branch(
-        self, nodes: _Nodes, centre: np.ndarray, floors: np.ndarray, is_last: np.ndarray, threshold: np.ndarray
-    ) -> Iterator[tuple[_Nodes, np.ndarray]]:
-        """Go on from the floors of each node's children, as [nodes, typeable tokens, rivals]."""
+    def _branch(self, nodes: _Nodes, scored: _Scored, threshold: np.ndarray) -> Iterator[tuple[_Nodes, np.ndarray]]:
+        """Try every token at each node's first unknown place. Yield as `_descend` does."""
+        place = (nodes.rows == UNKNOWN).argmax(axis=1)
+        floors, has_leaves = self._children_floors(nodes, scored, place), scored.n_unknown == 1
 
-        def children(parent: np.ndarray, choice: np.ndarray) -> _Nodes:
+        def children(parent: np.ndarray, token: np.ndarray) -> _Nodes:
             made = nodes.take(parent)
-            made.rows[np.arange(len(parent)), centre[parent]] = choice + self._local.typeable.start
+            made.rows[np.arange(len(parent)), place[parent]] = token + self._local.typeable.start
             return made
 
-        # With nothing left unknown the floors are exact, and only the worst token for each rival matters.
-        is_worst = np.zeros(floors.shape[:2], bool)
-        is_worst[np.flatnonzero(is_last)[:, None], floors[is_last].argmin(axis=1)] = True
-        is_worst[is_last] |= self._keeps_every
-        parent, choice = np.nonzero(is_worst)
-        effect = floors[parent, choice]
+        # Of one parent's leaves only the worst for each rival matters, unless all are asked for.
+        is_wanted = np.zeros(floors.shape[:2], bool)
+        is_wanted[np.flatnonzero(has_leaves)[:, None], floors[has_leaves].argmin(axis=1)] = True
+        is_wanted[has_leaves] |= self._keeps_every
+        parent, token = np.nonzero(is_wanted)
+        effect = floors[parent, token]
         if (reached := self._suspects(effect, threshold)).any():
-            yield children(parent[reached], choice[reached]), effect[reached]
+            yield children(parent[reached], token[reached]), effect[reached]
 
-        inner = np.flatnonzero(~is_last)
-        parent, choice = np.nonzero(self._suspects(floors[inner], threshold))
+        # The other children still have unknown tokens. The suspects go on, as many at once as memory allows.
+        deeper = np.flatnonzero(~has_leaves)
+        among_deeper, token = np.nonzero(self._suspects(floors[deeper], threshold))
         step = max(_VALUES_AT_ONCE // (nodes.rows.shape[1] * floors.shape[2]), 1)
-        for first in range(0, len(parent), step):
+        for first in range(0, len(token), step):
             part = slice(first, first + step)
-            yield from self._descend(children(inner[parent[part]], choice[part]), threshold)
+            yield from self._descend(children(deeper[among_deeper[part]], token[part]), threshold)
