@@ -183,8 +183,8 @@ def test_inputs_are_unpacked_and_nothing_is_left(mock, instance, tmp_path, monke
 def test_bad_inputs_are_refused(mock, instance, monkeypatch):
     mock("report('unsat')")
     network, box = instance
-    monkeypatch.setattr(jobs, "MAX_UNPACKED_BYTES", 1000)
-    for content, cause in ((gzip.compress(bytes(1001)), "past the limit"), (b"not gzip", "cannot be copied")):
+    monkeypatch.setattr(jobs, "MAX_PROPERTY_BYTES", 1000)
+    for content, cause in ((gzip.compress(bytes(1001)), "past the limit"), (b"not gzip", "cannot be read")):
         box.write_bytes(content)
         with pytest.raises(LipjaxError, match=cause):
             run_external("marabou", network, box, 30)

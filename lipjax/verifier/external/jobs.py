@@ -1,18 +1,16 @@
 """Private copies of an instance, and the few facts about its network that decide a verifier's settings."""
 
-import gzip
 import math
 import time
-import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 
-from lipjax.errors import LipjaxError
-from lipjax.verifier.onnx_models import load_model
+from lipjax.data.packed import read_unpacked
+from lipjax.verifier.onnx_models import load_model, network_input
+from lipjax.verifier.vnnlib import MAX_PROPERTY_BYTES
 
-MAX_UNPACKED_BYTES = 2**31
 _FEW_INPUTS = 20  # Up to here, alpha-beta-CROWN's own automatic mode splits the input.
 
 
@@ -22,7 +20,6 @@ class SlidingNode(NamedTuple):
     operator: str
     kernel: tuple[int, ...]  # Empty where the file does not say.
     strides: tuple[int, ...]
-    pads: tuple[int, ...]
 
 
 class ExternalJob(NamedTuple):
@@ -38,26 +35,6 @@ class ExternalJob(NamedTuple):
         return min(max(1, math.ceil(self.deadline - time.monotonic())), 2**31 - 1)
 
 
-def _unpack(source: Path, target: Path) -> Path:
-    """Copy even a plain file, since verifiers write caches beside their inputs."""
-    if not source.is_file():
-        raise LipjaxError(f"{source}: no such file; check the path")
-    size = 0
-    try:
-        with (
-            gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb") as file,
-            target.open("wb") as to,
-        ):
-            while block := file.read(2**20):
-                size += len(block)
-                if size > MAX_UNPACKED_BYTES:
-                    raise LipjaxError(f"{source}: is past the limit of {MAX_UNPACKED_BYTES >> 20:,} MiB unpacked")
-                to.write(block)
-    except (OSError, EOFError, zlib.error) as error:
-        raise LipjaxError(f"{source}: cannot be copied to a temporary folder ({error})") from error
-    return target
-
-
 def _windows(graph: onnx.GraphProto) -> list[SlidingNode]:
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
     windows = []
@@ -68,15 +45,14 @@ def _windows(graph: onnx.GraphProto) -> list[SlidingNode]:
             lists = {attribute.name: tuple(attribute.ints) for attribute in node.attribute}
             weight = shapes.get(node.input[1], ()) if len(node.input) > 1 else ()
             kernel = lists.get("kernel_shape") or weight[2:]  # The attribute is optional on a convolution.
-            windows.append(SlidingNode(node.op_type, kernel, lists.get("strides", ()), lists.get("pads", ())))
+            windows.append(SlidingNode(node.op_type, kernel, lists.get("strides", ())))
     return windows
 
 
 def prepare(folder: Path, network: Path, property: Path, deadline: float) -> ExternalJob:
-    model, copies = load_model(network), (folder / "network.onnx", _unpack(property, folder / "property.vnnlib"))
-    copies[0].write_bytes(model.SerializeToString())
-    graph = model.graph
-    weights = {tensor.name for tensor in graph.initializer}
-    shapes = [value.type.tensor_type.shape.dim for value in graph.input if value.name not in weights]
-    inputs = sum(math.prod(max(1, axis.dim_value) for axis in shape) for shape in shapes)
-    return ExternalJob(folder, *copies, deadline, inputs <= _FEW_INPUTS, _windows(graph))
+    """Copy even plain files, since verifiers write caches beside their inputs."""
+    model, network_copy, property_copy = load_model(network), folder / "network.onnx", folder / "property.vnnlib"
+    network_copy.write_bytes(model.SerializeToString())
+    property_copy.write_bytes(read_unpacked(property, MAX_PROPERTY_BYTES))
+    few_inputs = math.prod(network_input(model)[1]) <= _FEW_INPUTS
+    return ExternalJob(folder, network_copy, property_copy, deadline, few_inputs, _windows(model.graph))
