@@ -149,7 +149,7 @@ class Builder:
             *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in Weights(**arrays))
         )
         lanes = (jax.ShapeDtypeStruct((*tensor.shape, 1), jnp.float32) for tensor in inputs)
-        shape = _output_of(operator, weights, *lanes).shape[:-1]
+        shape = _apply.eval_shape(operator, weights, *lanes).shape[:-1]
         if not 0 < math.prod(shape) <= MAX_TENSOR_SIZE:
             raise LipjaxError(f"a tensor of shape {shape} is empty or past the limit of {MAX_TENSOR_SIZE:,} values")
         self.nodes.append(Node(operator, tuple(tensor.number for tensor in inputs)))
@@ -191,7 +191,3 @@ class Builder:
 
 
 _apply = jax.jit(lambda operator, *arguments: operator.apply(*arguments), static_argnums=0)
-
-
-def _output_of(operator: Operator, *arguments: Any) -> jax.ShapeDtypeStruct:
-    return _apply.eval_shape(operator, *arguments)

@@ -24,6 +24,7 @@ READERS = {
     for name, reader in family.READERS.items()
 }
 _STANDARD = ("", "ai.onnx")
+_NESTED = (AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR)
 _MOST_DOUBTFUL = 4
 _WRITTEN_OPSET = 13
 
@@ -31,12 +32,7 @@ _WRITTEN_OPSET = 13
 def _attribute(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.TENSOR:
         return numpy_helper.to_array(attribute.t)
-    if attribute.type in (
-        AttributeProto.GRAPH,
-        AttributeProto.GRAPHS,
-        AttributeProto.TENSORS,
-        AttributeProto.SPARSE_TENSOR,
-    ):
+    if attribute.type in _NESTED:
         raise LipjaxError(f"the attribute {attribute.name} is not supported")
     return helper.get_attribute_value(attribute)
 

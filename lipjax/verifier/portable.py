@@ -25,9 +25,7 @@ def _square_strides(window: Window, output: Shape) -> Window:
     strides = {stride for stride, positions in zip(window.stride, output[2:], strict=True) if positions > 1}
     if len(strides) > 1:
         return window
-    return window._replace(
-        stride=(max(*window.stride, *strides) if not strides else min(strides),) * len(window.stride)
-    )
+    return window._replace(stride=(min(strides, default=max(window.stride)),) * len(window.stride))
 
 
 def portable(graph: Graph) -> Graph:
@@ -44,20 +42,16 @@ def portable(graph: Graph) -> Graph:
         elif isinstance(operator, Scale) and len(first.shape) == 4 and weight.size == np.size(bias) == 1:
             channels = first.shape[1]
             weight, bias = np.eye(channels) * np.ravel(weight), np.full(channels, 0 if bias is None else np.ravel(bias))
-            pointwise = Conv(Window.plain((1, 1)))
-            tensors.append(
-                builder.add(pointwise, first, weight=weight[..., None, None], bias=bias[None, :, None, None])
-            )
+            weight, bias = weight[..., None, None], bias[None, :, None, None]
+            tensors.append(builder.add(Conv(Window.plain((1, 1))), first, weight=weight, bias=bias))
         elif isinstance(operator, Conv | AveragePool | MaxPool):
             image = reshape(builder, first, _as_image(graph.shapes[inputs[0]]))
             window = _square_strides(operator.geometry, _as_image(shape))
             if window.positions(image.shape[2:]) != _as_image(shape)[2:]:
                 window = window._replace(stride=_as_image((1, 1, *operator.geometry.stride))[2:])
             if isinstance(operator, AveragePool):
-                operator, weight = (
-                    Conv(window),
-                    np.multiply.outer(np.eye(shape[1]), np.ones(window.kernel) / window.taps),
-                )
+                operator = Conv(window)
+                weight = np.multiply.outer(np.eye(shape[1]), np.ones(window.kernel) / window.taps)
             if weight is not None:
                 weight = np.reshape(weight, (*weight.shape[:2], *window.kernel))
                 bias = np.reshape(np.zeros(shape[1]) if bias is None else bias, (1, -1, *[1] * len(window.kernel)))

@@ -52,8 +52,5 @@ def round_to_float32(values: np.ndarray, direction: int) -> np.ndarray:
     """The nearest float32 at or above (direction 1) or at or below (direction -1)."""
     with np.errstate(over="ignore"):
         nearest = values.astype(np.float32)
-    return np.where(
-        nearest < values if direction > 0 else nearest > values,
-        np.nextafter(nearest, np.float32(direction * np.inf)),
-        nearest,
-    )
+    is_short = nearest < values if direction > 0 else nearest > values
+    return np.where(is_short, np.nextafter(nearest, np.float32(direction * np.inf)), nearest)

@@ -191,11 +191,8 @@ def parse_vnnlib(text: str) -> Property:
         sides, names, numbers = zip(*simple, strict=True)
         if stray := set(names) - declared:
             raise LipjaxError(f"{min(stray)} is not declared")
-        index, limit, is_upper = (
-            np.array([int(n[2:]) for n in names]),
-            np.array(list(map(float, numbers))),
-            np.array(sides) == "<",
-        )
+        index, limit = np.array([int(name[2:]) for name in names]), np.array(list(map(float, numbers)))
+        is_upper = np.array(sides) == "<"
         np.minimum.at(upper, index[is_upper], limit[is_upper])
         np.maximum.at(lower, index[~is_upper], limit[~is_upper])
 

@@ -36,22 +36,21 @@ class Shapes(NamedTuple):
     """[shapes, 2, 2]: the offset and the index in SINGLES of the first edit and of the last."""
 
 
-def _block_sizes(cost: int, width: int) -> list[tuple[int, int]]:
+def _block_sizes(cost: int) -> list[tuple[int, int]]:
     return [(removed, added) for removed in range(cost + 1) for added in range(cost + 1) if max(removed, added) == cost]
 
 
 @cache
 def count_shapes(cost: int, width: int) -> int:
     return sum(
-        len(_block_sizes(first, width))
-        * (1 if first == cost else max(width - 2, 0) * count_shapes(cost - first, width))
+        len(_block_sizes(first)) * (1 if first == cost else max(width - 2, 0) * count_shapes(cost - first, width))
         for first in range(1, cost + 1)
     )
 
 
 def _clusters(cost: int, width: int, offset: int) -> Iterator[tuple[Block, ...]]:
     for first in range(1, cost + 1):
-        for removed, added in _block_sizes(first, width):
+        for removed, added in _block_sizes(first):
             block = Block(offset, removed, added)
             if first == cost:
                 yield (block,)

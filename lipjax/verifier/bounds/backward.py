@@ -105,10 +105,8 @@ class Backward:
             return coefficients
         before = patch.start - self._cone[number].start
         ends = zip(before, self._cone[number].size - patch.size - before, strict=True)
-        lanes = coefficients.shape[1:]
-        return jnp.pad(coefficients.reshape(-1, *patch.size, *lanes), [(0, 0), *ends, *[(0, 0)] * 3]).reshape(
-            -1, *lanes
-        )
+        lanes, padding = coefficients.shape[1:], [(0, 0), *ends, *[(0, 0)] * 3]
+        return jnp.pad(coefficients.reshape(-1, *patch.size, *lanes), padding).reshape(-1, *lanes)
 
     def pull(self, target: int, seed: Array, relax: Relax | None = None) -> Pulled:
         """`seed` holds the coefficients on `target`. Activations take CROWN's lines unless `relax` is given."""

@@ -44,6 +44,13 @@ def lowest_value(centre: Array, deviation: Array) -> Array:
     return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
 
+def _narrowed(old: Enclosure, deviations: Array) -> Enclosure:
+    """`deviations` holds lower bounds on each value's deviation from the centre run, then on its negative."""
+    below, above = deviations.reshape(2, *old.lower.shape)
+    lower, upper = lowest_value(old.centre, below), -lowest_value(-old.centre, above)
+    return old._replace(lower=jnp.maximum(old.lower, lower), upper=jnp.minimum(old.upper, upper))
+
+
 def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) -> Enclosure:
     """The last known tensor, with CROWN's bounds wherever its reader is not yet linear."""
     target, old = len(known) - 1, known[-1]
@@ -51,7 +58,7 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) ->
     backward, n_boxes = Backward(graph, known, cone), old.lower.shape[-1]
     # A unit is a channel at all of its positions in a cone, and otherwise one neuron.
     n_units = graph.shapes[target][1] if cone else math.prod(graph.shapes[target])
-    lower, upper, centre = (part.reshape(n_units, -1, n_boxes) for part in (old.lower, old.upper, old.centre))
+    lower, upper = (side.reshape(n_units, -1, n_boxes) for side in (old.lower, old.upper))
     n_positions = lower.shape[1]
     if cone:
         widest = max(graph.shapes[number][1] * int(patch.size.prod()) for number, patch in cone.items())
@@ -74,10 +81,7 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) ->
         return jnp.where(((slot >= 0) & (slot < step))[None], own, found)
 
     unknown = jnp.full((2, *lower.shape), -jnp.inf, jnp.float32)
-    found = jax.lax.fori_loop(0, (rank.max() + step) // step, next_units, unknown)
-    lower = jnp.maximum(lower, lowest_value(centre, found[0]))
-    upper = jnp.minimum(upper, -lowest_value(-centre, found[1]))
-    return old._replace(lower=lower.reshape(old.lower.shape), upper=upper.reshape(old.upper.shape))
+    return _narrowed(old, jax.lax.fori_loop(0, (rank.max() + step) // step, next_units, unknown))
 
 
 def enclose_by_crown(graph: Graph, region: Region, with_output: bool = True) -> list[Enclosure]:
@@ -117,11 +121,7 @@ def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
     usual = {n: jnp.repeat(operators[n].usual_choice(spans[n]), 2 * size, axis=2) for n in operators}
     gradient = jax.grad(lambda choices: bound(choices).sum())(usual)
     stepped = bound({n: jnp.clip(usual[n] + _SLOPE_STEP * jnp.sign(gradient[n]), 0, 1) for n in operators})
-    below, above = stepped.reshape(2, *output.lower.shape)
-    return output._replace(
-        lower=jnp.maximum(output.lower, lowest_value(output.centre, below)),
-        upper=jnp.minimum(output.upper, -lowest_value(-output.centre, above)),
-    )
+    return _narrowed(output, stepped)
 
 
 def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -100,9 +100,8 @@ def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclos
     steepest = jnp.maximum(1, jnp.maximum(*map(jnp.abs, operator.slopes(before.lower, before.upper))))
     reach = after.deviation + steepest * before.deviation
     # Only an open neuron has an offset, which then passes through a sum over the whole tensor.
-    roundings = (
-        jnp.where(operator.is_open(before.lower, before.upper), math.prod(reach.shape[:-1]) // 2, 0) + n_nodes + 8
-    )
+    is_open = operator.is_open(before.lower, before.upper)
+    roundings = jnp.where(is_open, math.prod(reach.shape[:-1]) // 2, 0) + n_nodes + 8
     return after._replace(noise=3 * operator.error(after.magnitude) + rounding_allowance(reach, roundings))
 
 
@@ -134,11 +133,8 @@ def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
         lower, upper = (jnp.maximum(inputs[0][side], inputs[1][side]) for side in (0, 1))  # type: ignore[arg-type]
         return enclosure._replace(lower=lower, upper=upper, centre=jnp.clip(enclosure.centre, lower, upper))
     if any(isinstance(node.operator, Log | Sqrt) for node in graph.nodes[number:]):
-        return enclosure._replace(
-            lower=jnp.maximum(
-                enclosure.lower, jnp.broadcast_to(_floor(operator, weights, inputs), enclosure.lower.shape)
-            )
-        )
+        floor = jnp.broadcast_to(_floor(operator, weights, inputs), enclosure.lower.shape)
+        return enclosure._replace(lower=jnp.maximum(enclosure.lower, floor))
     return enclosure
 
 

@@ -29,9 +29,8 @@ def _gains(graph: Graph, number: int, operator: Affine) -> list[Array]:
         return [operator_norm_bound(weight, 2)]
     ones = [jnp.ones((*graph.shapes[source], 1), jnp.float32) for source in inputs]
     row_sums, transpose = jax.vjp(lambda *x: operator.absolute(weight, *x), *ones)
-    roundings = jnp.max(operator.roundings(weight, *ones)) + operator.fan_out(
-        weight, *(graph.shapes[n] for n in (number, *inputs))
-    )
+    fan_out = operator.fan_out(weight, *(graph.shapes[n] for n in (number, *inputs)))
+    roundings = jnp.max(operator.roundings(weight, *ones)) + fan_out
     # Schur's test. For a convolution, a position also lies in only so many windows.
     gains = [jnp.sqrt(row_sums.max()) * jnp.sqrt(sums.max()) for sums in transpose(jnp.ones_like(row_sums))]
     if isinstance(operator, Conv):
@@ -55,9 +54,8 @@ def _next_radius(graph: Graph, known: list[Enclosure], radii: list[Array]) -> Ar
         moved = jnp.abs(jnp.stack(slopes)).reshape(-1, lower.shape[-1]).max(axis=0) * radii[inputs[0]]
     noise = known[number].noise
     # A derivative is a quotient of exponentials at worst.
-    return round_up(
-        moved + (0 if noise is None else _length(noise)), 32 + accuracy().quotient + 3 * accuracy().logistic
-    )
+    roundings = 32 + accuracy().quotient + 3 * accuracy().logistic
+    return round_up(moved + (0 if noise is None else _length(noise)), roundings)
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -36,12 +37,10 @@ class Relaxation:
         self.known, self.is_finite = _enclose(graph, lower, upper, ball)
         self.slices = neuron_slices(graph)
         self.batch = int(np.clip(1 << (2**18 // sum(map(math.prod, graph.shapes))).bit_length(), 16, 64))
-        self._neurons: Neurons | None = None
 
-    @property
+    @cached_property
     def neurons(self) -> Neurons:
-        self._neurons = self._neurons or _describe(self.graph, self.known)
-        return self._neurons
+        return _describe(self.graph, self.known)
 
     @property
     def least_outputs(self) -> np.ndarray:
@@ -51,9 +50,8 @@ class Relaxation:
         """Rows with CROWN's slopes, no splits and nothing to bound yet."""
         parameter = np.repeat(self.neurons.choice[:, None], count, axis=1)
         weights = np.zeros((self.graph.n_outputs, count), np.float32)
-        return Objectives(
-            np.zeros(parameter.shape, np.int8), parameter, weights, np.zeros(count, np.int32), weights[0].copy()
-        )
+        side, probe, sign = np.zeros(parameter.shape, np.int8), np.zeros(count, np.int32), np.zeros(count, np.float32)
+        return Objectives(side, parameter, weights, probe, sign)
 
     def refine(self, rows: Objectives, steps: int, rate: float, goal: float = 0.0) -> Refined:
         """For at most `batch` rows."""
@@ -73,11 +71,8 @@ class Relaxation:
         return tighter
 
     def _tighten(self, importance: np.ndarray, count: int, steps: int, until: float) -> None:
-        layers = {
-            n: source
-            for n, (_, source) in activations_of(self.graph).items()
-            if not has_exact_interval(self.graph, source)
-        }
+        activations = activations_of(self.graph).items()
+        layers = {number: source for number, (_, source) in activations if not has_exact_interval(self.graph, source)}
         worth = np.zeros(len(importance))
         for number in layers:
             worth[self.slices[number]] = np.where(self.neurons.is_open, importance + 1e-30, 0)[self.slices[number]]
@@ -95,10 +90,9 @@ class Relaxation:
                 rows.probe[:], rows.sign[:] = np.tile(place.start + part, 2), np.repeat([1, -1], len(part))
                 found = self.refine(rows, steps, SLOPE_RATE, goal=np.inf).bound
                 bounds[:, part] = np.maximum(bounds[:, part], found.reshape(2, -1))
-            self.known[source] = old._replace(
-                lower=bounds[0].reshape(old.lower.shape), upper=-bounds[1].reshape(old.lower.shape)
-            )
-            self._neurons = None
+            lower, negated_upper = bounds.reshape(2, *old.lower.shape)
+            self.known[source] = old._replace(lower=lower, upper=-negated_upper)
+            vars(self).pop("neurons", None)  # They were described from the old bounds.
 
 
 def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, steps: int = 20) -> tuple[Any, Any]:

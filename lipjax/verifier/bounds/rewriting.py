@@ -19,9 +19,6 @@ class Larger(Sum):
     def linear(self, weight: Any, *inputs: Array) -> Array:
         return inputs[1] + inputs[2]
 
-    def absolute(self, weight: Any, *inputs: Array) -> Array:
-        return self.linear(weight, *inputs)
-
     def magnitude(self, weight: Any, *inputs: Array) -> Array:
         return inputs[0] + inputs[1] + inputs[2]
 

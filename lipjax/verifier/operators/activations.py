@@ -47,6 +47,7 @@ class Activation(Operator):
 
     absolute_error: ClassVar[float] = 0.0
     """What runtimes may add to the relative error of `error`."""
+    is_never_negative: ClassVar[bool] = False
 
     @property
     def units_off(self) -> int:
@@ -80,7 +81,8 @@ class Activation(Operator):
     def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """Bounds on what any implementation returns on the interval."""
         low, high = self._extremes([self.function(z) for z in (lower, upper, jnp.clip(0, lower, upper))])
-        return low - 2 * self.error(jnp.abs(low)), high + 2 * self.error(jnp.abs(high))
+        low, high = low - 2 * self.error(jnp.abs(low)), high + 2 * self.error(jnp.abs(high))
+        return jnp.maximum(low, 0) if self.is_never_negative else low, high
 
     def slopes(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         """The least and largest derivative. Each function here has them at the ends or at 0."""
@@ -218,6 +220,8 @@ class Sigmoid(Activation):
 
 @dataclass(frozen=True)
 class Square(Activation):
+    is_never_negative = True
+
     def function(self, z: Array) -> Array:
         return z * z
 
@@ -226,10 +230,6 @@ class Square(Activation):
 
     def touching(self, slope: Array) -> list[Array]:
         return [slope / 2]
-
-    def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        low, high = super().image(lower, upper)
-        return jnp.maximum(low, 0), high
 
     def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
         return emit("Mul", *inputs, *inputs)
@@ -240,6 +240,7 @@ class Sqrt(Activation):
     """An interval that reaches below 0 gives NaN, and so no proof."""
 
     absolute_error = 2.0**-62  # The root of an input that is flushed to zero.
+    is_never_negative = True
 
     def function(self, z: Array) -> Array:
         return jnp.sqrt(z)
@@ -249,10 +250,6 @@ class Sqrt(Activation):
 
     def touching(self, slope: Array) -> list[Array]:
         return [0.25 / (slope * slope)]
-
-    def image(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        low, high = super().image(lower, upper)
-        return jnp.maximum(low, 0), high
 
     def slopes(self, lower: Array, upper: Array) -> tuple[Array, Array]:
         # The derivative at 0 is infinite, and no line needs it.

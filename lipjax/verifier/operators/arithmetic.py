@@ -1,6 +1,6 @@
 """Element-wise arithmetic with constants, batch normalisation and residual sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -52,7 +52,7 @@ class Sum(Affine):
         return left - right if self.subtract else left + right
 
     def absolute(self, weight: Any, *inputs: Array) -> Array:
-        return Sum().linear(None, *inputs)
+        return replace(self, subtract=False).linear(None, *inputs)
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
         return 1 + self.fused

@@ -87,12 +87,8 @@ def _read_gemm(call: Call) -> Tensor:
     product = product if alpha == 1 else scale(builder, product, np.array(alpha))
     if offset is None:
         return product
-    scaled = (
-        scale(builder, offset, np.array(beta))
-        if isinstance(offset, Tensor)
-        else np.asarray(beta * offset.astype(float))
-    )
-    return add(builder, product, scaled, fused=factors[0].shape[1])
+    offset = scale(builder, offset, np.array(beta)) if isinstance(offset, Tensor) else beta * offset.astype(float)
+    return add(builder, product, offset, fused=factors[0].shape[1])
 
 
 READERS: dict[str, Reader] = {"MatMul": _read_matmul, "Gemm": _read_gemm}

@@ -138,9 +138,8 @@ def _read_reduction(call: Call, tensor: Tensor, mean: bool = False) -> Tensor:
     total = call.builder.add(SumAxes(axes), tensor)
     if mean:
         total = scale(call.builder, total, np.array(math.prod(total.shape) / math.prod(tensor.shape)))
-    return (
-        total if keep else reshape(call.builder, total, [n for axis, n in enumerate(total.shape) if axis not in axes])
-    )
+    remaining = [length for axis, length in enumerate(total.shape) if axis not in axes]
+    return total if keep else reshape(call.builder, total, remaining)
 
 
 def _read_length(call: Call) -> Tensor:

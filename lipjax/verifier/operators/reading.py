@@ -1,6 +1,7 @@
 """What a family of operators sees of one ONNX node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,15 @@ Value = Tensor | np.ndarray
 REQUIRED: Any = object()
 
 
+@dataclass
 class Call:
     """An attribute that no reader asks for stays in `unread`, and the node is then refused."""
 
-    def __init__(
-        self,
-        builder: Builder,
-        inputs: Sequence[Value | None],
-        attributes: Mapping[str, Any],
-        opset: int,
-        n_outputs: int,
-    ) -> None:
-        self.builder, self.inputs, self.opset, self.n_outputs = builder, list(inputs), opset, n_outputs
-        self.unread = dict(attributes)
+    builder: Builder
+    inputs: list[Value | None]
+    unread: dict[str, Any]
+    opset: int
+    n_outputs: int
 
     def attribute(self, name: str, default: Any = REQUIRED) -> Any:
         value = self.unread.pop(name, default)

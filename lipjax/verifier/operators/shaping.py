@@ -183,9 +183,8 @@ def _read_concat(call: Call) -> Value:
     for part in parts:
         ends = (start, total - start - part.shape[axis])
         if isinstance(part, Tensor):
-            spread.append(
-                take(call.builder, part, axis, np.pad(np.arange(part.shape[axis]), ends, constant_values=ZERO))
-            )
+            places = np.pad(np.arange(part.shape[axis]), ends, constant_values=ZERO)
+            spread.append(take(call.builder, part, axis, places))
         else:
             spread.append(np.pad(part, [ends if index == axis else (0, 0) for index in range(part.ndim)]))
         start += part.shape[axis]
@@ -193,11 +192,8 @@ def _read_concat(call: Call) -> Value:
 
 
 def _read_expand(call: Call) -> Tensor:
-    return scale(
-        call.builder,
-        call.tensor(),
-        np.broadcast_to(1.0, np.broadcast_shapes(call.tensor().shape, tuple(call.constant(1)))),
-    )
+    shape = np.broadcast_shapes(call.tensor().shape, tuple(call.constant(1)))
+    return scale(call.builder, call.tensor(), np.broadcast_to(1.0, shape))
 
 
 def _read_dropout(call: Call) -> Tensor:

@@ -88,8 +88,5 @@ def read_window(call: Call, kernel: Shape) -> Window:
         # Runtimes disagree on these, so a proof could be about another function than the one that runs.
         raise LipjaxError(f"auto_pad={mode} with dilations or with a stride above the kernel is ambiguous; use pads")
     small, large = tuple((total // 2).tolist()), tuple((total - total // 2).tolist())
-    return (
-        window._replace(before=small, after=large)
-        if mode == "SAME_UPPER"
-        else window._replace(before=large, after=small)
-    )
+    before, after = (small, large) if mode == "SAME_UPPER" else (large, small)
+    return window._replace(before=before, after=after)

@@ -73,9 +73,8 @@ class Attack:
         """One round in the whole box or in [inputs, n] parts of it, with some lanes beginning at `starts`."""
         problem, lanes = self._problem, np.arange(self.lanes)
         problem.deadline.left()
-        lower, upper = (
-            side[:, lanes % side.shape[1]] for side in boxes or (problem.lower[:, None], problem.upper[:, None])
-        )
+        boxes_or_whole = boxes or (problem.lower[:, None], problem.upper[:, None])
+        lower, upper = (side[:, lanes % side.shape[1]] for side in boxes_or_whole)
         order = np.argsort(self._closest, kind="stable")[: max((self._closest < np.inf).sum(), 1)]
         share = self._rng.random(self.lanes) ** (2 if np.isfinite(self._closest[order[0]]) else 1)
         untried = self._closest[order[0]] == -np.inf

@@ -28,10 +28,8 @@ def refute_leaf(problem: Problem, relaxation: Relaxation, side: np.ndarray, memb
     parts = [relaxation.refine(rows.take(batch), 1, 0) for batch in batches]
     least, slope = np.concatenate([part.bound for part in parts]), np.hstack([part.slope for part in parts]).T
     # In units of the box, from -1 to 1.
-    middle, radius = (
-        (problem.upper.astype(float) + problem.lower) / 2,
-        (problem.upper.astype(float) - problem.lower) / 2,
-    )
+    upper = problem.upper.astype(float)
+    middle, radius = (upper + problem.lower) / 2, (upper - problem.lower) / 2
     matrix = slope * radius
     offset = least + np.abs(matrix).sum(axis=1)
     if not np.isfinite(offset).all():
