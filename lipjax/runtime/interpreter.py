@@ -78,9 +78,7 @@ _WITH_PARAMETERS: dict[str, Step] = {
     "dot_general": _dot,
     "gather": _gather,
     "integer_pow": lambda x, y: x**y,
-    "iota": lambda dtype, shape, dimension, **_: _broadcast(
-        np.arange(shape[dimension], dtype=dtype), shape, [dimension]
-    ),
+    "iota": lambda dtype, shape, dimension, **_: np.broadcast_to(np.indices(shape, dtype, True)[dimension], shape),
     "pad": _pad,
     "reduce_and": _reduction(np.all),
     "reduce_max": _reduction(np.max),

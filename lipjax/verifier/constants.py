@@ -67,9 +67,8 @@ def _undecided() -> LipjaxError:
 def _operand(value: np.ndarray, doubt: Any) -> Folded:
     """In float64. A run may also round it to float32, or flush it."""
     wide = value.astype(float)
-    lost = np.where(
-        np.abs(wide) < TINY, np.abs(wide), np.nan_to_num(np.abs(wide - wide.astype(np.float32)), posinf=np.inf)
-    )
+    rounded_away = np.nan_to_num(np.abs(wide - wide.astype(np.float32)), posinf=np.inf)
+    lost = np.where(np.abs(wide) < TINY, np.abs(wide), rounded_away)
     doubt = doubt + lost + (_is_whole(value) * (np.abs(wide) > 2**53) * 2.0**12)
     return wide, np.where(doubt == 0, 0, doubt + np.abs(wide) * 2.0**-50)
 

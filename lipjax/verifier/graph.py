@@ -116,8 +116,10 @@ class Graph:
         return tensors[-1].reshape(self.n_outputs, -1)
 
     def then(self, other: "Graph") -> "Graph":
-        builder = Builder(self)
-        return builder.finish(builder.extend(other))
+        """Feed the output to another graph, whose input has its shape."""
+        first = len(self.nodes)
+        moved = (Node(operator, tuple(first + number for number in inputs)) for operator, inputs in other.nodes)
+        return Graph(self.weights + other.weights, (*self.nodes, *moved), self.shapes + other.shapes[1:])
 
     def __call__(self, rows: ArrayLike) -> Array:
         """The flat outputs of a batch of inputs, as [batch, outputs]."""
@@ -155,14 +157,6 @@ class Builder:
         self.nodes.append(Node(operator, tuple(tensor.number for tensor in inputs)))
         self.weights.append(weights)
         self.shapes.append(shape)
-        return self.last
-
-    def extend(self, graph: Graph) -> Tensor:
-        """Feed the last tensor to another graph, whose input has its shape."""
-        first = len(self.nodes)
-        self.nodes += [Node(operator, tuple(first + number for number in inputs)) for operator, inputs in graph.nodes]
-        self.weights += graph.weights
-        self.shapes += graph.shapes[1:]
         return self.last
 
     def with_bias(self, tensor: Tensor, bias: np.ndarray) -> Tensor | None:

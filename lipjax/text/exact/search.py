@@ -70,11 +70,9 @@ class TextSearch:
                 break
         if self._misled and self._horizon > 1:
             self._attack(clusters)
-        budget = 2
-        while budget <= self._horizon:
-            if self._bound[budget - 1] <= 0:
+        for budget in range(2, self._horizon + 1):
+            if budget <= self._horizon and self._bound[budget - 1] <= 0:  # A witness lowers the horizon.
                 self._decide(clusters, budget, [singles])
-            budget += 1
 
     def _attack(self, clusters: ClusterSearch) -> None:
         """One edit at a time, each scored on the text as it then is."""

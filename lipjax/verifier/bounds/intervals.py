@@ -33,7 +33,7 @@ class Enclosure(NamedTuple):
     upper: Array
     centre: Array
     """Its value in one run, at the middle of the box. Linear bounds relate deviations from it."""
-    noise: Array | None
+    noise: Array | None = None
     """What a linear bound pays for each unit of coefficient on this tensor. For the input, the box's radius."""
     ball: Ball | None = None
     """For an input whose frames have budgets. Its `noise` is then only the ball's slack."""
@@ -49,7 +49,7 @@ class Enclosure(NamedTuple):
 
 def as_source(lower: Array, upper: Array, centre: Array, n_nodes: int) -> Enclosure:
     """A tensor of which only its box is used."""
-    deviation = Enclosure(lower, upper, centre, None).deviation
+    deviation = Enclosure(lower, upper, centre).deviation
     return Enclosure(lower, upper, centre, round_up(deviation, math.prod(lower.shape[:-1]) // 2 + n_nodes))
 
 
@@ -96,7 +96,7 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
 
 @partial(jax.jit, static_argnums=(0, 2))
 def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclosure:
-    after = Enclosure(*operator.image(before.lower, before.upper), operator.function(before.centre), None)
+    after = Enclosure(*operator.image(before.lower, before.upper), operator.function(before.centre))
     steepest = jnp.maximum(1, jnp.maximum(*map(jnp.abs, operator.slopes(before.lower, before.upper))))
     reach = after.deviation + steepest * before.deviation
     # Only an open neuron has an offset, which then passes through a sum over the whole tensor.
@@ -107,7 +107,7 @@ def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclos
 
 def _monotone(operator: Operator, weights: Weights, *inputs: Enclosure) -> Enclosure:
     lower, upper, centre = (operator.apply(weights, *parts) for parts in zip(*(x[:3] for x in inputs), strict=True))
-    return Enclosure(lower, upper, centre, None)
+    return Enclosure(lower, upper, centre)
 
 
 def enclose_input(graph: Graph, region: Region) -> Enclosure:

@@ -67,32 +67,29 @@ class Relaxation:
         """
         tighter = copy.copy(self)
         tighter.known = list(self.known)
-        tighter._tighten(importance, count, steps, until)
-        return tighter
-
-    def _tighten(self, importance: np.ndarray, count: int, steps: int, until: float) -> None:
         activations = activations_of(self.graph).items()
         layers = {number: source for number, (_, source) in activations if not has_exact_interval(self.graph, source)}
         worth = np.zeros(len(importance))
         for number in layers:
-            worth[self.slices[number]] = np.where(self.neurons.is_open, importance + 1e-30, 0)[self.slices[number]]
+            worth[self.slices[number]] = np.where(tighter.neurons.is_open, importance + 1e-30, 0)[self.slices[number]]
         wanted = np.zeros(len(worth), bool)
         wanted[np.argsort(-worth)[: min(count, np.count_nonzero(worth))]] = True
         for number, source in layers.items():
-            place, old = self.slices[number], self.known[source]
+            place, old = self.slices[number], tighter.known[source]
             # Row 0 holds the lower bounds and row 1 the negated upper ones.
             bounds = np.stack([np.ravel(old.lower), -np.ravel(old.upper)])
             chosen = np.flatnonzero(wanted[place])
             for part in np.split(chosen, range(self.batch // 2, len(chosen), self.batch // 2)):
                 if len(part) == 0 or time.monotonic() > until:
                     break
-                rows = self.blank_rows(2 * len(part))
+                rows = tighter.blank_rows(2 * len(part))
                 rows.probe[:], rows.sign[:] = np.tile(place.start + part, 2), np.repeat([1, -1], len(part))
-                found = self.refine(rows, steps, SLOPE_RATE, goal=np.inf).bound
+                found = tighter.refine(rows, steps, SLOPE_RATE, goal=np.inf).bound
                 bounds[:, part] = np.maximum(bounds[:, part], found.reshape(2, -1))
             lower, negated_upper = bounds.reshape(2, *old.lower.shape)
-            self.known[source] = old._replace(lower=lower, upper=-negated_upper)
-            vars(self).pop("neurons", None)  # They were described from the old bounds.
+            tighter.known[source] = old._replace(lower=lower, upper=-negated_upper)
+            vars(tighter).pop("neurons", None)  # They were described from the old bounds.
+        return tighter
 
 
 def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, steps: int = 20) -> tuple[Any, Any]:

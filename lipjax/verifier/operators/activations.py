@@ -48,11 +48,8 @@ class Activation(Operator):
     absolute_error: ClassVar[float] = 0.0
     """What runtimes may add to the relative error of `error`."""
     is_never_negative: ClassVar[bool] = False
-
-    @property
-    def units_off(self) -> int:
-        """The backend's worst error in the function, in units in the last place."""
-        return 4
+    accuracy_field: ClassVar[str | None] = None
+    """The field of `Accuracy` that holds the backend's worst error in the function, if that can pass 4 units."""
 
     @abc.abstractmethod
     def function(self, z: Array) -> Array: ...
@@ -72,7 +69,8 @@ class Activation(Operator):
 
     def error(self, magnitude: Array) -> Array:
         """How far a float32 implementation may be from a true value of this magnitude."""
-        return rounding_allowance(magnitude, self.units_off) + self.absolute_error
+        units_off = getattr(accuracy(), self.accuracy_field) if self.accuracy_field else 4
+        return rounding_allowance(magnitude, units_off) + self.absolute_error
 
     @staticmethod
     def _extremes(values: list[Array]) -> tuple[Array, Array]:
@@ -182,10 +180,7 @@ def _tanh_touching(slope: Array) -> Array:
 @dataclass(frozen=True)
 class Tanh(Activation):
     absolute_error = 2.0**-20
-
-    @property
-    def units_off(self) -> int:
-        return accuracy().tanh
+    accuracy_field = "tanh"
 
     def function(self, z: Array) -> Array:
         return jnp.tanh(z)
@@ -201,10 +196,7 @@ class Tanh(Activation):
 @dataclass(frozen=True)
 class Sigmoid(Activation):
     absolute_error = 2.0**-20
-
-    @property
-    def units_off(self) -> int:
-        return accuracy().logistic
+    accuracy_field = "logistic"
 
     def function(self, z: Array) -> Array:
         return jax.nn.sigmoid(z)
@@ -262,10 +254,7 @@ class Log(Activation):
     """An interval that reaches 0 gives NaN or infinity, and so no proof."""
 
     absolute_error = 2.0**-20
-
-    @property
-    def units_off(self) -> int:
-        return accuracy().log
+    accuracy_field = "log"
 
     def function(self, z: Array) -> Array:
         return jnp.log(z)

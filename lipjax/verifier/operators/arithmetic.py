@@ -64,18 +64,14 @@ class Sum(Affine):
         return emit("Sub" if self.subtract else "Add", *inputs)
 
 
-def _with_rank(constant: np.ndarray, rank: int) -> np.ndarray:
-    return constant.reshape((1,) * (rank - constant.ndim) + constant.shape)
-
-
 def scale(
     builder: Builder, tensor: Tensor, factor: np.ndarray, offset: np.ndarray | None = None, fused: int = 0
 ) -> Tensor:
     shape = np.broadcast_shapes(tensor.shape, factor.shape, () if offset is None else offset.shape)
     if np.broadcast_shapes(tensor.shape, factor.shape) != shape:
         factor = np.broadcast_to(factor, shape)  # The linear part alone must have the output's shape.
-    bias = None if offset is None else _with_rank(offset, len(shape))
-    return builder.add(Scale(fused), tensor, weight=_with_rank(factor, len(shape)), bias=bias)
+    bias = None if offset is None else np.array(offset, ndmin=len(shape), copy=None)
+    return builder.add(Scale(fused), tensor, weight=np.array(factor, ndmin=len(shape), copy=None), bias=bias)
 
 
 def _terms_behind(builder: Builder, number: int) -> int:
