@@ -60,7 +60,7 @@ def test_the_verdict_turns_at_the_true_minimum(activation, branch_on, tmp_path):
             assert verdict == expected or (activation, verdict) == ("Sigmoid", "unknown")
 
 
-def test_compiled_and_interpreted_programs_agree(monkeypatch):
+def test_a_tiered_function_goes_on_in_its_compiled_program(monkeypatch):
     from lipjax.verifier.bounds import dual, relaxation
     from lipjax.verifier.onnx_files import to_graph
     from tests.verifier.cases import build
