@@ -1,7 +1,7 @@
 """Operator norms, embedding diameters, edit constants and rounding allowances.
 
-Every function is pure, compiled with `jax.jit`, and works under `jax.vmap` and `jax.grad`. The proofs are in
-docs/text-proofs.md.
+Every function of arrays is pure, compiled with `jax.jit`, and works under `jax.vmap` and `jax.grad`. The proofs are
+in docs/text-proofs.md.
 """
 
 from lipjax.lipschitz.convolution import edit_constant, stack_constant, stack_taps, tap_norms

@@ -14,17 +14,36 @@ from lipjax.lipschitz.rounding import HIGHEST, round_up
 
 @partial(jax.jit, static_argnames="p")
 def tap_norms(kernel: Float[Array, "taps inputs outputs"], p: float | int) -> Float[Array, " taps"]:
-    """Upper bounds on the operator norm of each tap of a kernel in Flax's layout, which is transposed."""
+    """Bound how far each tap of a convolution can stretch its token: t_l >= max ||x K_l||_p / ||x||_p.
+
+    Args:
+        kernel: K, as [taps, inputs, outputs], which is Flax's layout.
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        [taps], rounding included.
+
+    Examples:
+        >>> [round(float(norm), 3) for norm in tap_norms(jnp.ones((2, 1, 3)), 1)]
+        [3.0, 3.0]
+    """
     chex.assert_rank(kernel, 3)
     return jax.vmap(lambda tap: operator_norm_bound(tap.T, p))(kernel)
 
 
 @jax.jit
 def stack_taps(layers: Sequence[Float[Array, " _"]]) -> Float[Array, " width"]:
-    """The tap norms of a stack: the convolution of its layers', rounded up. An empty stack is the identity.
+    """The tap norms of a stack of convolutions. Two layers a and b give t_l = sum_(i + j = l) a_i b_j.
 
-    >>> stack_taps([jnp.ones(2), jnp.ones(2)]).round(3).tolist()
-    [1.0, 2.0, 1.0]
+    Args:
+        layers: Each layer's `tap_norms`, as [taps]. An empty stack is the identity.
+
+    Returns:
+        [width], rounded up, where width = 1 + the sum of (taps - 1) over the layers.
+
+    Examples:
+        >>> stack_taps([jnp.ones(2), jnp.ones(2)]).round(3).tolist()
+        [1.0, 2.0, 1.0]
     """
     taps = jnp.ones(1, jnp.float32)
     for layer in layers:
@@ -42,12 +61,19 @@ def edit_constant(
 
         G = max(sum_l t_l,  lone_window + min_s sum_l t_l |l - s|)
 
-    `taps[l]` bounds the effect on a window of changing its token l. `lone_window` bounds a whole window's
-    value, and is at most sum_l t_l, the default. The second term pays for the shift that an insertion or
-    deletion causes, which the constant of the LipsLev paper, sum_l t_l, leaves out.
+    The second term pays for the shift that an insertion or deletion causes, which the constant of the LipsLev paper,
+    sum_l t_l, leaves out.
 
-    >>> round(float(edit_constant(jnp.ones(3))), 3)
-    5.0
+    Args:
+        taps: [*batch, width]. t_l bounds the effect on a window of changing its token l.
+        lone_window: [*batch]. It bounds a whole window's value, and is capped at sum_l t_l, the default.
+
+    Returns:
+        G, as [*batch], rounded up.
+
+    Examples:
+        >>> round(float(edit_constant(jnp.ones(3))), 3)
+        5.0
     """
     width = taps.shape[-1]
     position = jnp.arange(width, dtype=jnp.float32)
@@ -62,6 +88,17 @@ def edit_constant(
 def stack_constant(kernels: Sequence[Float[Array, "_ _ _"]], p: float | int) -> Float[Array, ""]:
     """Bound in the p-norm what one edit does to the pooled output of bias-free convolutions with ReLU.
 
-    It is for an embedding of diameter 1, so multiply it by `embedding_diameter`.
+    It is the `edit_constant` of the `stack_taps` of each kernel's `tap_norms`.
+
+    Args:
+        kernels: Each layer's kernel, as [taps, inputs, outputs].
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        A scalar. It is for an embedding of diameter 1, so multiply it by `embedding_diameter`.
+
+    Examples:
+        >>> round(float(stack_constant([jnp.ones((3, 1, 1))], 1)), 3)
+        5.0
     """
     return edit_constant(stack_taps([tap_norms(kernel, p) for kernel in kernels]))

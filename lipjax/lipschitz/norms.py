@@ -17,10 +17,17 @@ _SPREAD_ROWS = 256
 
 
 def dual(p: float | int) -> float:
-    """The exponent p* with 1/p + 1/p* = 1. It refuses any p but 1, 2 and infinity.
+    """The dual exponent p*, with 1/p + 1/p* = 1, for which |w . x| <= ||w||_p* ||x||_p (Hölder's inequality).
 
-    >>> dual(1)
-    inf
+    Args:
+        p: 1, 2 or `math.inf`. Any other raises `LipjaxError`.
+
+    Returns:
+        Infinity, 2 or 1, in that order.
+
+    Examples:
+        >>> dual(1)
+        inf
     """
     duals = {1.0: math.inf, 2.0: 2.0, math.inf: 1.0}
     if p not in duals:
@@ -36,10 +43,18 @@ def _safe_scale(values: Array, axis: int | None = None) -> Array:
 
 @partial(jax.jit, static_argnames="p")
 def vector_norm(vectors: Float[Array, "*batch size"], p: float | int) -> Float[Array, " *batch"]:
-    """The p-norm along the last axis. Its gradient at the zero vector is finite.
+    """The p-norm (sum_i |x_i|^p)^(1/p) along the last axis. Its gradient at the zero vector is finite.
 
-    >>> float(vector_norm(jnp.array([3.0, -4.0]), 2))
-    5.0
+    Args:
+        vectors: [*batch, size].
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        [*batch]. Rounding may put it on either side of the norm; `vector_norm_bound` lies above.
+
+    Examples:
+        >>> float(vector_norm(jnp.array([3.0, -4.0]), 2))
+        5.0
     """
     if dual(p) == 1:
         return jnp.max(jnp.abs(vectors), axis=-1)
@@ -53,7 +68,19 @@ def vector_norm(vectors: Float[Array, "*batch size"], p: float | int) -> Float[A
 
 @partial(jax.jit, static_argnames="p")
 def vector_norm_bound(vectors: Float[Array, "*batch size"], p: float | int) -> Float[Array, " *batch"]:
-    """A true upper bound on the p-norm, also of entries that were each rounded once, such as differences."""
+    """A true upper bound on the p-norm along the last axis, rounding included.
+
+    Args:
+        vectors: [*batch, size]. Each entry may have been rounded once already, as a difference is.
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        [*batch], at least the norm in exact arithmetic.
+
+    Examples:
+        >>> bool(5 < vector_norm_bound(jnp.array([3.0, -4.0]), 2) < 5.001)
+        True
+    """
     return round_up(vector_norm(vectors, p), vectors.shape[-1] + 3 * accuracy().quotient)
 
 
@@ -89,10 +116,20 @@ def _gram_iteration(matrix: Array, steps: int) -> tuple[Array, tuple[Array, Arra
 def operator_norm(matrix: Float[Array, "outputs inputs"], p: float | int, squarings: int = 6) -> Float[Array, ""]:
     """Estimate max ||Ax||_p / ||x||_p, for training. It may lie below the norm, so it proves nothing.
 
-    For p = 2 it equals 2^(squarings - 1) steps of power iteration, and its gradient is one outer product.
+    For p = 1 it is the largest column sum of |A|, and for infinity the largest row sum. For p = 2 it equals
+    2^(squarings - 1) steps of power iteration, and its gradient is one outer product.
 
-    >>> float(operator_norm(jnp.array([[1.0, 2.0], [0.0, 4.0]]), 1))
-    6.0
+    Args:
+        matrix: A, as [outputs, inputs].
+        p: 1, 2 or `math.inf`.
+        squarings: For p = 2, how often the Gram matrix is taken.
+
+    Returns:
+        A scalar.
+
+    Examples:
+        >>> float(operator_norm(jnp.array([[1.0, 2.0], [0.0, 4.0]]), 1))
+        6.0
     """
     chex.assert_rank(matrix, 2)
     if p != 2:
@@ -108,10 +145,20 @@ def operator_norm(matrix: Float[Array, "outputs inputs"], p: float | int, squari
 def operator_norm_bound(matrix: Float[Array, "outputs inputs"], p: float | int) -> Float[Array, ""]:
     """A true upper bound on max ||Ax||_p / ||x||_p, rounding included.
 
-    For p = 2 it is Gram iteration (Delattre et al. 2023, arXiv:2305.16173) with an error term for each step.
+    For p = 2 it is Gram iteration (Delattre et al. 2023, arXiv:2305.16173) with an error term for each step:
 
-    >>> bool(4 <= operator_norm_bound(jnp.array([[3.0, 0.0], [0.0, 4.0]]), 2) <= 4.001)
-    True
+        ||A||_2 <= ||G_k||_F^(1 / 2^k),  where G_0 = A and G_(k+1) = G_k^T G_k
+
+    Args:
+        matrix: A, as [outputs, inputs].
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        A scalar, at least the norm in exact arithmetic.
+
+    Examples:
+        >>> bool(4 <= operator_norm_bound(jnp.array([[3.0, 0.0], [0.0, 4.0]]), 2) <= 4.001)
+        True
     """
     chex.assert_rank(matrix, 2)
     side = max(matrix.shape)
@@ -130,7 +177,19 @@ def operator_norm_bound(matrix: Float[Array, "outputs inputs"], p: float | int) 
 
 @partial(jax.jit, static_argnames="p")
 def row_spreads(embedding: Float[Array, "rows size"], p: float | int) -> Float[Array, " rows"]:
-    """For each row, its p-distance to the farthest row."""
+    """For each row a, its distance max_b ||E_a - E_b||_p to the farthest row.
+
+    Args:
+        embedding: E, as [rows, size].
+        p: 1, 2 or `math.inf`.
+
+    Returns:
+        [rows], not rounded up. `embedding_diameter` bounds the largest.
+
+    Examples:
+        >>> row_spreads(jnp.array([[0.0], [1.0], [-2.0]]), 1).tolist()
+        [2.0, 3.0, 3.0]
+    """
     chex.assert_rank(embedding, 2)
 
     def spread(row: Array) -> Array:
@@ -145,12 +204,19 @@ def row_spreads(embedding: Float[Array, "rows size"], p: float | int) -> Float[A
 def embedding_diameter(
     embedding: Float[Array, "rows size"], p: float | int, present: Bool[Array, " rows"] | None = None
 ) -> Float[Array, ""]:
-    """A true upper bound on max ||E_a - E_b||_p. Include the zero row that padding uses.
+    """A true upper bound on max ||E_a - E_b||_p, the most that replacing one token moves its embedding.
 
-    With `present`, a ranges only over the marked rows: the per-sentence diameter.
+    Args:
+        embedding: E, as [rows, size]. Include the zero row that padding uses.
+        p: 1, 2 or `math.inf`.
+        present: [rows]. If given, a ranges only over the marked rows: the per-sentence diameter.
 
-    >>> round(float(embedding_diameter(jnp.array([[0.0], [1.0], [-2.0]]), 2)), 3)
-    3.0
+    Returns:
+        A scalar, rounding included.
+
+    Examples:
+        >>> round(float(embedding_diameter(jnp.array([[0.0], [1.0], [-2.0]]), 2)), 3)
+        3.0
     """
     farthest = jnp.max(row_spreads(embedding, p), where=present, initial=0)
     # Twice a norm's roundings: the row that looked farthest may not be.

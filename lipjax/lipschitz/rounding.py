@@ -20,13 +20,21 @@ def _relative_error(roundings: Array) -> Array:
 
 @jax.jit
 def rounding_allowance(magnitude: Float[ArrayLike, "..."], roundings: ArrayLike) -> Float[Array, "..."]:
-    """Bound the error of a float32 sum of products.
+    """Bound the error of a float32 sum of products, in any order of summation.
 
-    `magnitude` is at least the sum of the terms' absolute values, and no term passes through more than
-    `roundings` operations. A dot product of length n has n. The result is infinite from half a million on.
+    It is about magnitude * (roundings + 4) * 2^-23, plus a term for numbers that are flushed to zero.
 
-    >>> bool(rounding_allowance(1.0, 100) < 1.3e-5)
-    True
+    Args:
+        magnitude: At least the sum of the terms' absolute values, in any shape.
+        roundings: The most operations that a term passes through. A dot product of length n has n. It broadcasts
+            against `magnitude`.
+
+    Returns:
+        The bound, in the broadcast shape. It is infinite from about half a million roundings on.
+
+    Examples:
+        >>> bool(rounding_allowance(1.0, 100) < 1.3e-5)
+        True
     """
     count = jnp.asarray(roundings, jnp.float32)
     return jnp.asarray(magnitude) * _relative_error(count) + (count + 4) * (4 * TINY)
@@ -36,7 +44,15 @@ def rounding_allowance(magnitude: Float[ArrayLike, "..."], roundings: ArrayLike)
 def round_up(value: Float[ArrayLike, "..."], roundings: ArrayLike) -> Float[Array, "..."]:
     """Bound from above the exact result of a float32 computation on non-negative numbers.
 
-    >>> bool(round_up(jnp.float32(0.7), 1) > 0.7)
-    True
+    Args:
+        value: The computed result, in any shape.
+        roundings: The most operations that a term passed through. It broadcasts against `value`.
+
+    Returns:
+        `value + rounding_allowance(value, roundings)`, in the broadcast shape.
+
+    Examples:
+        >>> bool(round_up(jnp.float32(0.7), 1) > 0.7)
+        True
     """
     return value + rounding_allowance(value, roundings)

@@ -87,7 +87,25 @@ class Node(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Graph:
-    """The last tensor is the output. Networks that differ only in their weights share compiled programs."""
+    """A network as a list of operators. Get one from `read_onnx` or a `Builder`, and call it on a batch.
+
+    It is a pytree whose leaves are the weights, so it passes through `jit`, `vmap` and `grad`. Networks that differ
+    only in their weights share compiled programs.
+
+    Args:
+        weights: Each node's weight and bias.
+        nodes: Each node's operator and the tensors that it reads. Tensor 0 is the input, and node i gives tensor i + 1.
+        shapes: Each tensor's shape as in ONNX. The last tensor is the output.
+
+    Examples:
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 2))
+        >>> graph = builder.finish(builder.add(Dense(), builder.last, weight=[[1.0, -1.0]]))
+        >>> graph.n_inputs, graph.n_outputs
+        (2, 1)
+        >>> graph(np.array([[5.0, 3.0], [0.0, 1.0]])).tolist()
+        [[2.0], [-1.0]]
+    """
 
     weights: tuple[Weights, ...]
     nodes: tuple[Node, ...] = dataclasses.field(metadata={"static": True})
@@ -122,7 +140,14 @@ class Graph:
         return Graph(self.weights + other.weights, (*self.nodes, *moved), self.shapes + other.shapes[1:])
 
     def __call__(self, rows: ArrayLike) -> Array:
-        """The flat outputs of a batch of inputs, as [batch, outputs]."""
+        """Run the network.
+
+        Args:
+            rows: [batch, ...], with `n_inputs` values in a row.
+
+        Returns:
+            The flat outputs, as [batch, n_outputs].
+        """
         return self.run(self.to_lanes(rows)).T
 
 
@@ -132,7 +157,20 @@ class Tensor(NamedTuple):
 
 
 class Builder:
-    """Builds a graph node by node, or on top of another graph."""
+    """Builds a `Graph` node by node. `last` is the newest tensor, and at first the input.
+
+    Args:
+        start: The input's shape as in ONNX, such as (1, features) or (1, channels, samples), or a graph to go on from.
+
+    Examples:
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 2))
+        >>> hidden = builder.add(Dense(), builder.last, weight=[[1.0, 1.0], [1.0, -1.0]], bias=[[0.5, 0.0]])
+        >>> graph = builder.finish(builder.add(Relu(), hidden))
+        >>> graph(np.array([[1.0, 2.0]])).tolist()
+        [[3.5, 0.0]]
+    """
 
     def __init__(self, start: Shape | Graph) -> None:
         base = start if isinstance(start, Graph) else Graph((), (), (tuple(start),))
@@ -146,7 +184,16 @@ class Builder:
         return Tensor(len(self.nodes), self.shapes[-1])
 
     def add(self, operator: Operator, *inputs: Tensor, **arrays: Any) -> Tensor:
-        """`arrays` are the fields of `Weights`, such as `weight` and `bias`."""
+        """Add a node.
+
+        Args:
+            operator: What the node computes, from `lipjax.verifier.operators`.
+            *inputs: The tensors that it reads.
+            **arrays: Fields of `Weights`: `weight`, in the operator's layout, and `bias`, with the output's rank.
+
+        Returns:
+            The node's output.
+        """
         weights = Weights(
             *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in Weights(**arrays))
         )
@@ -170,7 +217,14 @@ class Builder:
         return self.add(operator, *sources, **old._replace(bias=bias.reshape(1, -1))._asdict())
 
     def finish(self, output: Tensor) -> Graph:
-        """The graph of all that `output` depends on."""
+        """End the graph at a tensor.
+
+        Args:
+            output: Any tensor of this builder.
+
+        Returns:
+            The graph of the nodes that `output` depends on.
+        """
         needed = {0, output.number}
         for number in range(output.number, 0, -1):
             if number in needed:

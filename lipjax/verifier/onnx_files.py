@@ -128,7 +128,29 @@ def to_graph(model: onnx.ModelProto) -> Graph:
 
 
 def read_onnx(path: Path | str) -> Graph:
-    """The graph in an .onnx or .onnx.gz file."""
+    """Read a network from an ONNX file.
+
+    Args:
+        path: An .onnx or .onnx.gz file with one input and one output. A named batch axis counts as 1.
+
+    Returns:
+        The graph, with its weights in float32.
+
+    Raises:
+        LipjaxError: If the file cannot be read, or has a node that is not supported. The message names the node.
+
+    Examples:
+        >>> import tempfile
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> builder = Builder((1, 2))
+        >>> graph = builder.finish(builder.add(Relu(), builder.last))
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     onnx.save(to_onnx(graph), Path(folder, "relu.onnx"))
+        ...     loaded = read_onnx(Path(folder, "relu.onnx"))
+        >>> loaded(np.array([[-1.0, 2.0]])).tolist()
+        [[0.0, 2.0]]
+    """
     model = load_model(Path(path))
     try:
         return to_graph(model)
@@ -137,6 +159,23 @@ def read_onnx(path: Path | str) -> Graph:
 
 
 def to_onnx(graph: Graph) -> onnx.ModelProto:
+    """Write a graph as an ONNX model, which `onnx.save` puts in a file.
+
+    Args:
+        graph: The network.
+
+    Returns:
+        A float32 model whose input is named "input" and has the shape `graph.shapes[0]`. Its opset is 13, or 19 if an
+        average pool is dilated.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> builder = Builder((1, 2))
+        >>> graph = builder.finish(builder.add(Relu(), builder.last))
+        >>> [node.op_type for node in to_onnx(graph).graph.node]
+        ['Relu']
+    """
     nodes: list[onnx.NodeProto] = []
     constants: list[TensorProto] = []
 

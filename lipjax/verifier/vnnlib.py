@@ -208,7 +208,28 @@ def parse_vnnlib(text: str) -> Property:
 
 
 def read_vnnlib(path: Path | str) -> Property:
-    """The property in a .vnnlib or .vnnlib.gz file."""
+    """Read a property from a VNN-LIB 1.0 file, which describes the inputs and outputs that are unsafe.
+
+    Args:
+        path: A .vnnlib or .vnnlib.gz file.
+
+    Returns:
+        The property. Constraint i is `matrix[i] @ outputs + offset[i] <= 0`, or `< 0` where `strict[i]`, with `matrix`
+        as [constraints, outputs]. Each of its `cases` is a box, with `lower` and `upper` as [inputs], and `clauses`. An
+        input in the box is unsafe if its output meets all the constraints that any one clause lists.
+
+    Examples:
+        >>> import tempfile
+        >>> text = "(declare-const X_0 Real) (declare-const Y_0 Real)"
+        >>> text += "(assert (>= X_0 0)) (assert (<= X_0 1)) (assert (>= Y_0 3))"
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     _ = Path(folder, "high.vnnlib").write_text(text)
+        ...     unsafe = read_vnnlib(Path(folder, "high.vnnlib"))
+        >>> unsafe.cases
+        [Case(lower=array([0.]), upper=array([1.]), clauses=[(0,)])]
+        >>> unsafe.matrix.tolist(), unsafe.offset.tolist()
+        ([[-1.0]], [3.0])
+    """
     text = read_unpacked(Path(path), MAX_PROPERTY_BYTES).decode("utf-8-sig", "replace")
     try:
         return parse_vnnlib(text)

@@ -135,7 +135,32 @@ def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array
 
 @jax.jit
 def crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
-    """Linear relaxation with CROWN's slopes. All boxes share one compiled program."""
+    """Bound a network's outputs over boxes by CROWN (Zhang et al. 2018, arXiv:1811.00866).
+
+    Each activation is enclosed between two lines. Going back through the network then gives a linear function
+    a . x + b below each output and one above it, whose extremes lie at corners of the box. All boxes share one
+    compiled program.
+
+    Args:
+        graph: The network.
+        lower: The boxes' lower corners, as [boxes, ...] with `graph.n_inputs` values in a row.
+        upper: Their upper corners, in the same shape.
+
+    Returns:
+        Lower and upper bounds on the outputs, each as [boxes, outputs]. They hold in exact arithmetic and for any
+        float32 run, and are infinite for a box in which a tensor may be NaN or overflow.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 1))
+        >>> both_signs = builder.add(Dense(), builder.last, weight=[[1.0], [-1.0]])
+        >>> absolute = builder.finish(builder.add(Dense(), builder.add(Relu(), both_signs), weight=[[1.0, 1.0]]))
+        >>> low, high = crown_bounds(absolute, jnp.array([[-1.0]]), jnp.array([[2.0]]))
+        >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
+        '0.00 <= |x| <= 2.00'
+    """
     rewritten = without_max_pools(graph)
 
     def one_box(box: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -183,5 +183,29 @@ def all_finite(known: list[Enclosure]) -> Array:
 
 @jax.jit
 def interval_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
-    """Interval bound propagation. It has a gradient in the weights, for training."""
+    """Bound a network's outputs over boxes by interval bound propagation.
+
+    A linear layer maps the interval m +- r to (W m + b) +- |W| r, and an activation maps it to its image. It is the
+    cheapest of the bounds, and has a gradient in the weights, for training.
+
+    Args:
+        graph: The network.
+        lower: The boxes' lower corners, as [boxes, ...] with `graph.n_inputs` values in a row.
+        upper: Their upper corners, in the same shape.
+
+    Returns:
+        Lower and upper bounds on the outputs, each as [boxes, outputs]. They hold in exact arithmetic and for any
+        float32 run, and are infinite for a box in which a tensor may be NaN or overflow.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 1))
+        >>> both_signs = builder.add(Dense(), builder.last, weight=[[1.0], [-1.0]])
+        >>> absolute = builder.finish(builder.add(Dense(), builder.add(Relu(), both_signs), weight=[[1.0, 1.0]]))
+        >>> low, high = interval_bounds(absolute, jnp.array([[-1.0]]), jnp.array([[2.0]]))
+        >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
+        '0.00 <= |x| <= 3.00'
+    """
     return as_rows(graph, enclose(graph, Region(graph.to_lanes(lower), graph.to_lanes(upper))))

@@ -60,7 +60,32 @@ def _next_radius(graph: Graph, known: list[Enclosure], radii: list[Array]) -> Ar
 
 @jax.jit
 def lipschitz_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
-    """The output at the box's centre, plus or minus the constant times the box's half diagonal."""
+    """Bound a network's outputs over boxes by its Lipschitz constant.
+
+        |f(x) - f(c)| <= L ||upper - lower||_2 / 2
+
+    Here c is the box's centre. L is the product of the layers' constants in the 2-norm, summed where paths join.
+
+    Args:
+        graph: The network.
+        lower: The boxes' lower corners, as [boxes, ...] with `graph.n_inputs` values in a row.
+        upper: Their upper corners, in the same shape.
+
+    Returns:
+        Lower and upper bounds on the outputs, each as [boxes, outputs]. They hold in exact arithmetic and for any
+        float32 run, and are infinite for a box in which a tensor may be NaN or overflow.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 1))
+        >>> both_signs = builder.add(Dense(), builder.last, weight=[[1.0], [-1.0]])
+        >>> absolute = builder.finish(builder.add(Dense(), builder.add(Relu(), both_signs), weight=[[1.0, 1.0]]))
+        >>> low, high = lipschitz_bounds(absolute, jnp.array([[-1.0]]), jnp.array([[2.0]]))
+        >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
+        '-2.50 <= |x| <= 3.50'
+    """
     known = enclose(graph, Region(graph.to_lanes(lower), graph.to_lanes(upper)))
     radii = [_length(known[0].deviation)]
     while len(radii) < len(known):

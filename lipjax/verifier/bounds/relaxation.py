@@ -93,9 +93,32 @@ class Relaxation:
 
 
 def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, steps: int = 20) -> tuple[Any, Any]:
-    """CROWN with the slopes optimised for each open neuron's bounds, and then for each output's.
+    """Bound a network's outputs over boxes by alpha-CROWN (Xu et al. 2021).
 
-    It loops on the host, so unlike the other bounds it does not pass through `jax.jit`.
+    It is `crown_bounds` with the lines' slopes optimised by Adam, for each open neuron's bounds and then for each
+    output's. It loops on the host and gives NumPy arrays, so unlike the other bounds it does not pass through
+    `jax.jit` or have derivatives.
+
+    Args:
+        graph: The network.
+        lower: The boxes' lower corners, as [boxes, ...] with `graph.n_inputs` values in a row.
+        upper: Their upper corners, in the same shape.
+        steps: The steps of Adam for each bound.
+
+    Returns:
+        Lower and upper bounds on the outputs, each as [boxes, outputs]. They hold in exact arithmetic and for any
+        float32 run, and are infinite for a box in which a tensor may be NaN or overflow.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> from lipjax.verifier.operators.activations import Relu
+        >>> from lipjax.verifier.operators.dense import Dense
+        >>> builder = Builder((1, 1))
+        >>> both_signs = builder.add(Dense(), builder.last, weight=[[1.0], [-1.0]])
+        >>> absolute = builder.finish(builder.add(Dense(), builder.add(Relu(), both_signs), weight=[[1.0, 1.0]]))
+        >>> low, high = optimised_crown_bounds(absolute, np.array([[-1.0]]), np.array([[2.0]]))
+        >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
+        '0.00 <= |x| <= 2.00'
     """
     rewritten, size = without_max_pools(graph), graph.n_outputs
     boxes = [np.moveaxis(np.asarray(graph.to_lanes(side)), -1, 0) for side in (lower, upper)]

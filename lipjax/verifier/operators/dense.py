@@ -41,7 +41,26 @@ class Dense(Affine):
 
 
 def followed_by(graph: Graph, matrix: Any, offset: Any = None) -> Graph:
-    """The graph that computes `matrix @ outputs + offset`, such as the margins between classes."""
+    """Append `matrix @ outputs + offset` to a network, such as the margins between classes.
+
+    Linear bounds on this graph are tighter than the same sums of bounds on the outputs.
+
+    Args:
+        graph: The network.
+        matrix: [rows, graph.n_outputs].
+        offset: An array of [rows], or None for zeros.
+
+    Returns:
+        A graph with the same input and `rows` outputs.
+
+    Examples:
+        >>> from lipjax.verifier import Builder
+        >>> builder = Builder((1, 3))
+        >>> identity = builder.finish(builder.last)
+        >>> margins = followed_by(identity, np.array([[1.0, -1.0, 0.0], [1.0, 0.0, -1.0]]))
+        >>> margins(np.array([[5.0, 3.0, 4.0]])).tolist()
+        [[2.0, 1.0]]
+    """
     builder = Builder(graph)
     flat = reshape(builder, builder.last, (1, graph.n_outputs))
     return builder.finish(builder.add(Dense(), flat, weight=matrix, bias=None if offset is None else offset[None]))
