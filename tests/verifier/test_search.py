@@ -199,7 +199,7 @@ def test_compiled_bounds_cover_subnormal_factors():
     [
         (lambda net: net.Mul(net.x, net.Softmax(np.zeros((1, 2, 2)))), "Softmax.*on constants"),
         (lambda net: net.Squeeze(net.x, np.zeros(0, np.int64)), "empty list"),
-        (lambda net: net.Pad(net.x, [0, 0, 3, 0, 0, 0], mode="reflect"), "reflects"),
+        (lambda net: net.Pad(net.x, [0, 0, 3, 0, 0, 0], mode="reflect"), "mode='reflect'"),
     ],
 )
 def test_what_runtimes_read_differently_is_refused(make, message, tmp_path):
