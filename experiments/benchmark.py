@@ -5,6 +5,7 @@ Give the LipsLev authors' weights, with torch installed, for the text peer.
 """
 
 import math
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,9 +19,6 @@ import typer
 import lipjax
 from experiments.common import figure, print_machine, print_table, read_texts, side_by_side
 from lipjax import verifier
-from lipjax.audio.architectures import range_for, spectrogram_network
-from lipjax.audio.claims import batch_logits
-from lipjax.verifier.portable import portable
 
 
 class Kernel(NamedTuple):
@@ -62,20 +60,11 @@ def text_kernels(texts: list[str], reference: Path | None) -> list[Kernel]:
         models["LipsLev, authors' weights"] = lipjax.import_weights(
             reference / "weights.npz", reference / "alphabet.json"
         )
-    # A window reads 10 words for its n-grams and bands, and a LipsLev window one row of floats for each tap.
-    kernels = [
-        Kernel(
-            "votes, `news`",
-            partial(lipjax.certify, lipjax.load("news"), texts),
-            len(texts),
-            0,
-            characters * 10 * 4,
-            peer,
-        )
-    ]
+    # Their tables fit the caches, so memory sets no limit, and votes are look-ups with next to no arithmetic.
+    kernels = [Kernel("votes, `news`", partial(lipjax.certify, lipjax.load("news"), texts), len(texts), 0, 0, peer)]
     for name, model in models.items():
         taps, _, channels = model.network.tables.shape
-        work = characters * (taps + 2) * channels, characters * taps * channels * 4
+        work = characters * (taps + 2) * channels, 0
         kernels.append(Kernel(name, partial(lipjax.certify, model, texts), len(texts), *work, peer))
     return kernels
 
@@ -83,13 +72,16 @@ def text_kernels(texts: list[str], reference: Path | None) -> list[Kernel]:
 def products(graph: verifier.Graph) -> float:
     """The operations of one forward pass's convolutions and dense layers."""
     pairs = zip(graph.weights, graph.shapes[1:], strict=True)
-    return sum(2 * math.prod(shape) * weight[0].size for (weight, _), shape in pairs if weight is not None)
+    return sum(2 * math.prod(shape) * weight[0].size for (weight, *_), shape in pairs if weight is not None)
 
 
-def in_onnxruntime(graph: verifier.Graph, rows: np.ndarray) -> tuple[str, Callable[[], Any]]:
+def in_onnxruntime(speech: lipjax.AudioModel, rows: np.ndarray) -> tuple[str, Callable[[], Any]]:
+    import onnx
     import onnxruntime
 
-    model, shape = verifier.to_onnx(portable(graph)), portable(graph).shapes[0]
+    with tempfile.TemporaryDirectory() as folder:
+        model = onnx.load(lipjax.export(speech, rows[:1], folder, epsilon=0.005).with_name("network.onnx"))
+    shape = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim]
     for end in (*model.graph.input, *model.graph.output):
         end.type.tensor_type.shape.dim[0].dim_param = "batch"
     options = onnxruntime.SessionOptions()
@@ -99,13 +91,14 @@ def in_onnxruntime(graph: verifier.Graph, rows: np.ndarray) -> tuple[str, Callab
 
 
 def speech_kernels(count: int) -> list[Kernel]:
-    network = spectrogram_network(8000, range_for(0.005), 64, 10, seed=0)
     clips = np.random.default_rng(0).uniform(-1, 1, (count, 8000)).astype(np.float32)
+    model = lipjax.train(clips[:10], range(10), epsilon=0.005, objective="plain", epochs=1)
+    network = model.network
     body, features = network.body, np.asarray(network.front.graph(clips))
     boxes, few = (features - 0.01, features + 0.01), (features[:8] - 0.01, features[:8] + 0.01)
-    forward = partial(batch_logits, network, clips), count, count * products(network.graph), clips.nbytes
+    forward = partial(model.logits, clips), count, count * products(network.graph), clips.nbytes
     return [
-        Kernel("speech forward pass", *forward, in_onnxruntime(network.graph, clips)),
+        Kernel("speech forward pass", *forward, in_onnxruntime(model, clips)),
         Kernel(
             "interval bounds",
             waiting(verifier.interval_bounds, body, *boxes),
@@ -119,7 +112,7 @@ def speech_kernels(count: int) -> list[Kernel]:
 
 def crown_operations(body: verifier.Graph) -> float:
     """Both bounds of each output through the network, and of each second-layer neuron through its patch."""
-    first, second = (weight for weight, _ in body.weights if weight is not None and weight.ndim == 4)
+    first, second = (weight for weight, *_ in body.weights if weight is not None and weight.ndim == 4)
     n_neurons = math.prod(body.shapes[3])
     return 2 * body.n_outputs * products(body) + 2 * n_neurons * 2 * second.shape[-1] * first.size
 
@@ -138,7 +131,7 @@ def main(test_file: Path, reference: Path | None = None) -> None:
         beside = ["none", "", ""]
         if peer:
             beside = [peer[0], f"{count / seconds[peer[0]]:,.0f}", figure(seconds[peer[0]] / seconds["ours"])]
-        share = f"{figure(100 * least / seconds['ours'])} % of {limit}"
+        share = f"{figure(100 * least / seconds['ours'])} % of {limit}" if least else "none applies"
         return [name, f"{count / seconds['ours']:,.0f}", share, *beside]
 
     header = ["kernel", "rows a second", "share of the limit", "peer", "its rows a second", "times"]

@@ -12,8 +12,6 @@ from scipy.signal import resample_poly
 
 import lipjax
 from experiments.common import print_table, timed
-from lipjax.audio.certificates import Threat
-from lipjax.audio.decide import Clock, Decision
 
 
 def as_stereo(file: Path, rate: int, folder: Path) -> Path:
@@ -39,9 +37,8 @@ def main(
         files = [as_stereo(file, stereo_rate, Path(scratch)) for file in files] if stereo_rate else files
         seconds, result = timed(lambda: lipjax.certify(loaded, files, epsilon=epsilon, timeout=timeout))
         certified = [file for file, verdict in zip(files, result.verdict, strict=True) if verdict == "certified"]
-        decision = Decision(Threat(epsilon=epsilon).claims(loaded, certified), Clock(len(certified), 1e6))
-        decision.attack([(rival, True) for rival in range(len(loaded.classes) - 1)])
-    broken, right = sum(witness is not None for witness in decision.witnesses), result.prediction == labels
+        attacked = lipjax.certify(loaded, certified, epsilon=epsilon, method="pgd", timeout=10**6)
+    broken, right = int((attacked.verdict == "falsified").sum()), result.prediction == labels
     shares = (
         right,
         right & (result.verdict == "certified"),

@@ -16,17 +16,16 @@ import typer
 
 import lipjax
 from experiments.common import figure, print_machine, print_table, timed
-from lipjax.data.clip_folders import Selection, list_clips
-from lipjax.verifier.external import require_installed
 
+_EXAMPLE = Path(__file__).parents[1] / "docs/examples/instances.csv"
 OUTCOMES = ("verified", "falsified", "undecided", "error", "misclassified")
 AS_OUTCOME = {"certified": "verified", "unsat": "verified", "falsified": "falsified", "sat": "falsified"}
 
 
 def open_split(data: Path, split: str, words: tuple[str, ...]) -> tuple[list[Any], list[Any]]:
     has_folders = (data / "train").is_dir()
-    listing = list_clips(data / split if has_folders else data, Selection("all" if has_folders else split, words))
-    return listing.clips, listing.labels
+    folder = data / split if has_folders else data
+    return lipjax.labelled_clips(folder, split="all" if has_folders else split, words=words)
 
 
 def trained(folder: Path, clips: list[Any], labels: list[Any], **options: Any) -> Any:
@@ -51,7 +50,7 @@ def verdicts(verifier: str, model: Any, clips: list[Any], exported: Path, **clai
 
 def is_installed(verifier: str) -> bool:
     try:
-        require_installed(verifier)
+        lipjax.verify_instances(_EXAMPLE, verifier=verifier)  # It looks for the program, and runs nothing yet.
     except lipjax.LipjaxError:
         return False
     return True

@@ -3,6 +3,7 @@ from .api import attack, certify, export, load, train
 from .audio.certificates import AudioResult
 from .audio.model import AudioModel, import_onnx
 from .audio.options import AudioOptions
+from .data.opening import labelled_clips
 from .errors import LipjaxError
 from .reporting.reports import report
 from .reporting.summaries import Summary
@@ -24,7 +25,7 @@ __version__: str
 __all__ = [
     "AudioModel", "AudioOptions", "AudioResult", "LipjaxError", "Model", "Result", "SoftVotes", "Summary", "TextModel",
     "TrainOptions", "Verification", "attack", "certified_loss", "certify", "enable_compilation_cache", "export",
-    "import_onnx", "import_weights", "inspect_kernel", "join_cluster", "lipschitz", "lipschitz_constant", "load",
-    "margin_bound", "paper_radius", "profile", "report", "reporting", "run", "run_instances", "stream", "train",
-    "verifier", "verify", "verify_instances",
+    "import_onnx", "import_weights", "inspect_kernel", "join_cluster", "labelled_clips", "lipschitz",
+    "lipschitz_constant", "load", "margin_bound", "paper_radius", "profile", "report", "reporting", "run",
+    "run_instances", "stream", "train", "verifier", "verify", "verify_instances",
 ]  # fmt: skip

@@ -121,15 +121,15 @@ def certify(
 def certify(
     model: Model | ScoreFunction, inputs: Data, max_k: int | None = None, method: str | None = None, **options: Any
 ) -> "Result | AudioResult":
-    """Prove how many character edits cannot change a text's prediction, or that no noise up to epsilon changes a clip's.
+    """Prove how many character edits cannot change a text's prediction, or that bounded noise cannot change a clip's.
 
     Args:
         model: From `load` or `train`. `rs-del` also takes any function from a list of texts to [texts, classes] scores.
         inputs: [rows] texts, in a list or a column. For speech a folder, or [rows] files or arrays.
         max_k: The largest radius to prove: 8 by default, and 1 for `ibp` and `brute-force`.
         method: For texts `lipschitz`, the one-pass bound and the default; `exact`, a search that also finds witnesses;
-            `ibp`; `brute-force`; or `rs-del`, which is statistical. For speech `branch-and-bound`, the default; `crown`,
-            which leaves out the search; or `pgd`, which only attacks, at every rival class.
+            `ibp`; `brute-force`; or `rs-del`, which is statistical. For speech `branch-and-bound`, the default;
+            `crown`, which leaves out the search; or `pgd`, which only attacks, at every rival class.
         work_limit: For `exact` and `brute-force`, the windows to score for one text.
         deletion: For `rs-del`, the chance of deleting a character. It also takes the number of `samples`, the
             `confidence`, a `seed` and the `formula`, which is `cert-ed` or `rs-del`.

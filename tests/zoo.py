@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from lipjax.store.model import with_names
+from lipjax.data.labels import with_names
 from lipjax.text.alphabet import Alphabet
 from lipjax.text.lipslev.layers import Layers
 from lipjax.text.lipslev.network import LipsLev

@@ -6,7 +6,8 @@ import numpy as np
 
 from lipjax.audio.frontend import FrontEnd
 from lipjax.audio.network import AudioNetwork
-from lipjax.verifier.graph import Builder, Graph, Shape
+from lipjax.verifier.geometry import Shape
+from lipjax.verifier.graph import Builder, Graph
 from lipjax.verifier.operators.activations import Relu
 from lipjax.verifier.operators.arithmetic import scale
 from lipjax.verifier.operators.convolution import Conv

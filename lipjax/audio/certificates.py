@@ -114,7 +114,8 @@ def _decided(claims: Claims, method: str, threat: Threat, timeout: float, find_e
         rows, logits, heard = range(count)[part], claims.logits[part], claims.heard
         verdict = np.array(list(map(decision.verdict, rows)), "U9")
         largest = None if by_bounds is None else np.maximum(by_bounds[part], threat.epsilon * (verdict == "certified"))
-        columns = (*predicted(logits).values(), verdict, heard.cut[part], decision.witnesses[part])
+        prediction, margin = predicted(logits).values()
+        columns = (prediction, margin, verdict, heard.cut[part], decision.witnesses[part])
         yield AudioResult(method, threat, *columns, heard.rate[part], list(map(decision.reason, rows)), largest)
 
 

@@ -29,7 +29,7 @@ _MOST_CUT = 1.25
 class AudioModel(Model):
     """A classifier of clips, as `load`, `train` and `import_onnx` give it.
 
-    Clips are a folder or a file, or a list of files, of arrays at the model's rate and of pairs of an array and its rate.
+    Clips are a folder, a file, or a list of files, arrays at the model's rate and pairs of an array and its rate.
 
     Args:
         network: From samples to logits.

@@ -57,7 +57,7 @@ def class_names(listing: str) -> list[str] | dict[str, str]:
 
 
 DATA_HELP = "Tables (.csv, .tsv, .json(l), .parquet, .xlsx, .txt), - for standard input, a folder, or tfds:NAME."
-MANY = {"multiple": True}
+MANY: dict[str, Any] = {"multiple": True}
 model = click.argument("model", help="A model folder, the bundled news or news-lipslev, or a speech model as .onnx.")
 model_folder = together(
     option("--out", str, "The model folder to write.", required=True),

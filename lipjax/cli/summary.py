@@ -85,7 +85,7 @@ def show_outcome(outcome: "lipjax.Summary", model: "lipjax.Model") -> None:
     if outcome.shares().keys() & {"verified accuracy", "accuracy"}:
         parts = ((names[outcome.labels[label]], part) for label, part in outcome.by_class().items())
         _show_by_class(outcome.budgets, [(name, part.rows, part.verified_accuracy().tolist()) for name, part in parts])
-    if outcome.claim and tally.rows:
+    if outcome.claim and (tally.scored if outcome.kind == "text" else tally.rows):
         console().print(f"\n{outcome.claim}", soft_wrap=True)
     if "own_prediction" in outcome.columns:
         share = f"{outcome.overruled:,} of {tally.rows:,} rows ({_percent(outcome.overruled / tally.rows)})"

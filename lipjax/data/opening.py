@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables
 from lipjax.data.tables import BATCH_ROWS, format_by_suffix, in_batches
 from lipjax.data.values import as_labels, as_list, as_texts
 from lipjax.errors import LipjaxError
-from lipjax.keywords import DataKeywords
+from lipjax.keywords import DataKeywords, PathLike
 from lipjax.notes import note
 
 
@@ -156,3 +156,24 @@ def open_clips(data: Any, options: Mapping[str, Any], usual_split: str = "test",
     listings = [list_clips(Path(name), selection) for name in names]
     listing = _joined(names, listings, bool(columns.label)) if listings[1:] else listings[0]
     return ClipFolder(listing if columns.label else listing._replace(labels=None), selection)
+
+
+def labelled_clips(folder: PathLike, **selection: Unpack[DataKeywords]) -> tuple[list[Any], list[Any] | None]:
+    """List a folder as the commands do, so that you can choose among its clips. None is read yet.
+
+    Args:
+        folder: One sub-folder for each class, or a Speech Commands archive.
+        **selection: `words`, `unknown` and `split`, as for `run`. By default every clip is listed.
+
+    Returns:
+        [clips] that `train` and `certify` take, each with a `name`, and [clips] labels, or None without sub-folders.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     Path(folder, "yes").mkdir()
+    ...     Path(folder, "yes", "1.wav").touch()
+    ...     clips, labels = labelled_clips(folder)
+    >>> clips[0].name, labels
+    ('yes/1.wav', ['yes'])
+    """
+    return open_clips(folder, selection).listing[:2]

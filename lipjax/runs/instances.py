@@ -65,7 +65,7 @@ def run_instances(
     Returns:
         A `Summary`, with `verdicts` and `solved_seconds`.
 
-    >>> run_instances("tests/stored/instances/instances.csv").verdicts
+    >>> run_instances("docs/examples/instances.csv").verdicts
     Counter({'unsat': 1})
     """
     listing, summary = Path(instances), Summary(Path(out or instances).name, ())

@@ -150,7 +150,7 @@ class Program:
 
         for equation in jaxpr.eqns:
             name, inputs = equation.primitive.name, [slot_of(atom) for atom in equation.invars]
-            if name == "jit" and equation.params["name"] == "stored":
+            if name == "jit" and equation.params["name"] == "unfused":
                 outputs = inputs  # NumPy stores everything.
             elif equation.primitive is linear_map_p:
                 expanded = expand_linear_map.trace(equation.invars[0].aval, **equation.params)

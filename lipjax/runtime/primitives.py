@@ -33,7 +33,7 @@ def pairwise_sum(values: Array, axis: int) -> Array:
 
 @jax.custom_jvp
 @jax.jit
-def stored(values: Array) -> Array:
+def unfused(values: Array) -> Array:
     """The same values, kept in memory instead of being computed again inside each of their users.
 
     XLA on CPU removes optimisation barriers before it fuses, but never fuses across a loop, even an empty one.
@@ -46,13 +46,13 @@ def stored(values: Array) -> Array:
     return jax.lax.platform_dependent(values, cpu=through_loop, default=jax.lax.optimization_barrier)
 
 
-stored.defjvps(lambda tangent, _answer, _values: tangent)
+unfused.defjvps(lambda tangent, _answer, _values: tangent)
 
 
 @jax.jit
 def sum_rows(values: Array) -> Array:
     """The sum over the first axis. On CPU a product with ones is three times as fast as a reduction."""
-    flat = stored(values).reshape(len(values), -1)
+    flat = unfused(values).reshape(len(values), -1)
     return jnp.matmul(jnp.ones(len(values), values.dtype), flat, precision="highest").reshape(values.shape[1:])
 
 

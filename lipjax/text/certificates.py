@@ -133,7 +133,9 @@ def certify_job(model: Classifier, method: str = "lipschitz", max_k: int | None 
     require_range("work_limit", options.get("work_limit", 0), 0, _MOST_WORK)
     if method == "rs-del":
         trained_with = model.provenance.get("options", {}) if is_own(model) else {}
-        smoothing = Smoothing(**{"deletion": float(trained_with.get("deletion", Smoothing.deletion))} | options)
+        smoothing = Smoothing(
+            options.pop("deletion", float(trained_with.get("deletion", Smoothing.deletion))), **options
+        )
         options, level = {"smoothing": smoothing}, f"{100 * smoothing.confidence:.10g} % confidence"
         claim = f"These are not proofs: each radius is of the smoothed classifier and holds with {level}."
     elif is_own(model):

@@ -28,7 +28,12 @@ def import_weights(weights: PathLike, alphabet: PathLike, p: float = 2, class_na
     Returns:
         A model that `certify` bounds soundly, and that `paper_radius` takes too.
 
-    >>> import_weights("tests/text/authors/weights.npz", "tests/text/authors/alphabet.json").classes
+    >>> import tempfile
+    >>> state = {"emb.weight": np.eye(3, k=-1), "conv0.weight": np.ones((4, 3, 2)), "C.weight": np.eye(2, 4)}
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(f"{folder}/weights.npz", **state)
+    ...     _ = Path(folder, "alphabet.json").write_text('{"a": 1, "b": 2}')
+    ...     import_weights(f"{folder}/weights.npz", f"{folder}/alphabet.json").classes
     [0, 1]
     """
     with Path(weights).open("rb") as file:

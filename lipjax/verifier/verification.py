@@ -26,7 +26,7 @@ DEFAULT_TIMEOUT = 60.0
 _LONGEST_TIMEOUT = 10**6
 _NOTHING_ASKED = "the property's box is empty, or its assertions contradict each other, so it holds for any network"
 
-Outcome = tuple[str, Witness | None, str]
+Decided = tuple[str, Witness | None, str]
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Verification:
         return "".join(f"{part}\n" for part in (self.verdict, self.witness_text()) if part)
 
 
-def _own(network: Path, property: Path, deadline: Deadline, attack: bool, branch_on: str) -> Outcome:
+def _own(network: Path, property: Path, deadline: Deadline, attack: bool, branch_on: str) -> Decided:
     model, unsafe = load_model(network), read_vnnlib(property)
     from lipjax.verifier.instance import decide
     from lipjax.verifier.onnx_files import to_graph
@@ -83,7 +83,7 @@ def _own(network: Path, property: Path, deadline: Deadline, attack: bool, branch
     return verdict, witness, detail if verdict == "unknown" else ""
 
 
-def _other(name: str, network: Path, property: Path, deadline: Deadline) -> Outcome:
+def _other(name: str, network: Path, property: Path, deadline: Deadline) -> Decided:
     original, unsafe = Original(load_model(network)), read_vnnlib(property)
     unsafe.require_fit(*original.count_values())
     verdict, inputs, detail = external.run_external(name, network, property, deadline.left())
@@ -136,7 +136,7 @@ def verify(
     Returns:
         A `Verification`.
 
-    >>> verify("tests/stored/instances/network.onnx", "tests/stored/instances/property.vnnlib").verdict
+    >>> verify("docs/examples/net.onnx", "docs/examples/property.vnnlib").verdict
     'unsat'
     """
     start = time.monotonic()
@@ -187,7 +187,7 @@ def verify_instances(
     Returns:
         An iterator of each line and its `Verification`.
 
-    >>> [result.verdict for _, result in verify_instances("tests/stored/instances/instances.csv")]
+    >>> [result.verdict for _, result in verify_instances("docs/examples/instances.csv")]
     ['unsat']
     """
     _require_options(verifier, attack, branch_on)

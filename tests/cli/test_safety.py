@@ -15,12 +15,14 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import lipjax
 from lipjax import LipjaxError
-from lipjax.api import certificates, verification
 from lipjax.cli import options
 from lipjax.cli.main import run
-from lipjax.runtime import caches, cluster, schedule
+from lipjax.runs import cluster
+from lipjax.runtime import caches, schedule
 from lipjax.runtime.tiered import single_threaded_products
+from lipjax.text import certificates
 from lipjax.training.checkpoints import only_run
+from lipjax.verifier import verification
 from tests import networks
 
 SPORTS = "The striker scored twice as the champions won the cup final."

@@ -59,15 +59,14 @@ def test_a_clip_that_cannot_be_read_is_named(tmp_path):
             heard(tmp_path / name)
 
 
-def test_a_folder_gives_its_classes_and_names_what_it_leaves_out(tmp_path):
+def test_a_folder_gives_its_classes_and_names_what_it_leaves_out(tmp_path, caplog):
     write(tmp_path, "10/a.wav", "2/deep/b.FLAC", "2/._b.wav", ".cache/c.wav")
     (tmp_path / "2/memo.m4a").touch()
     (tmp_path / "README.md").touch()
-    notes = []
-    clips, labels, splits, left_out = list_clips(tmp_path, Selection(), notes.append)
+    clips, labels, splits, left_out = list_clips(tmp_path, Selection())
     assert ([clip.name for clip in clips], labels, splits) == (["10/a.wav", "2/deep/b.FLAC"], [10, 2], None)
-    assert len(notes) == left_out == 1
-    assert notes[0].endswith("2/memo.m4a")
+    assert len(caplog.messages) == left_out == 1
+    assert caplog.messages[0].endswith("2/memo.m4a")
     assert list_clips(tmp_path / "10", Selection()).labels is None
 
 

@@ -24,8 +24,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(name, notes=None, **columns):
-    batches = list(Tables([name], Columns(**columns), ([] if notes is None else notes).append).batches())
+def read(name, **columns):
+    batches = list(Tables([name], Columns(**columns)).batches())
     labels = [rows.labels.distinct[i] for rows in batches if rows.labels for i in rows.labels.index]
     return [text for rows in batches for text in rows.items.to_pylist()], labels
 
@@ -135,11 +135,11 @@ def test_a_subject_and_a_body_are_joined_alike_in_every_format():
         assert read(name, text=["subject", "body"])[0] == ["Hi there", "alone", ""]
 
 
-def test_joined_lines_are_named_and_the_likeliest_first():
-    meant, notes = '"two\nlines",1\n', []
+def test_joined_lines_are_named_and_the_likeliest_first(caplog):
+    meant = '"two\nlines",1\n'
     Path("a.csv").write_text("text,label\n" + 5 * meant + '"Unclosed,1\nGoal,1\n27",3\n')
-    assert len(read("a.csv", notes)[0]) == 6
-    assert [note.partition(";")[0] for note in notes] == [
+    assert len(read("a.csv")[0]) == 6
+    assert [note.partition(";")[0] for note in caplog.messages] == [
         "a.csv: quotation marks join the lines 12 to 14, 2 to 3, 4 to 5, and those of 3 more rows"
     ]
 
@@ -212,7 +212,7 @@ def test_truth_values_are_labels():
     assert next(lipjax.stream(lipjax.load("news"), "a.xlsx"))["label"].to_pylist() == [1, 0]
 
 
-def test_a_folder_of_text_files_has_its_classes():
+def test_a_folder_of_text_files_has_its_classes(caplog):
     for name, content in {
         "1/a.txt": "Goal\r\nscored\r\n",
         "0/deep/b.TXT": "\ufeffOil",
@@ -222,9 +222,9 @@ def test_a_folder_of_text_files_has_its_classes():
     }.items():
         Path("data", name).parent.mkdir(parents=True, exist_ok=True)
         Path("data", name).write_bytes(content.encode())
-    with pytest.warns(match="left out 1 files .* 0/c.doc"):
-        assert trained("data") == [0, 1]
-        table = next(lipjax.stream(lipjax.load("news"), "data"))
+    assert trained("data") == [0, 1]
+    table = next(lipjax.stream(lipjax.load("news"), "data"))
+    assert caplog.messages == ["data: left out 1 files that are not .txt: 0/c.doc"] * 2
     expected = {"file": ["0/deep/b.TXT", "1/a.txt"], "text": ["Oil", "Goal\r\nscored"], "label": [0, 1]}
     assert table.select(list(expected)).to_pydict() == expected
 

@@ -14,9 +14,8 @@ from hypothesis import strategies as st
 
 import lipjax
 from lipjax import LipjaxError
-from lipjax.data.columns import Columns
 from lipjax.data.instances import read_instances
-from lipjax.data.opening import open_source
+from lipjax.data.opening import open_texts
 from lipjax.data.tfds import audio_without_tensorflow
 from tests import sounds, zoo
 
@@ -29,7 +28,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 def read(name, **columns):
-    batches = list(open_source(name, False, Columns(**columns)).batches())
+    batches = list(open_texts(name, columns).batches())
     labels = [str(rows.labels.distinct[i]) for rows in batches if rows.labels for i in rows.labels.index]
     return [text for rows in batches for text in rows.items.to_pylist()], labels
 
@@ -81,12 +80,12 @@ def test_lines_and_tables_come_from_a_text_file_or_a_pipe(content, labels, monke
 
 def test_a_table_without_a_header_is_read_by_numbers_or_refused():
     Path("a.csv").write_text("".join(f'3;"{text}"\n' for text in TEXTS))
-    assert read("a.csv", text="2", label="1", has_header=False) == (TEXTS, ["3"] * 5)
+    assert read("a.csv", text_column="2", label_column="1", header=False) == (TEXTS, ["3"] * 5)
     with pytest.raises(LipjaxError, match="--no-header"):
         read("a.csv")
     Path("b.csv").write_text("a,b;c\n")
     with pytest.raises(LipjaxError, match="could be the separator"):
-        read("b.csv", text="1", has_header=False)
+        read("b.csv", text_column="1", header=False)
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -125,7 +124,7 @@ PIECES = [
 def test_any_bytes_give_rows_or_a_message_that_names_the_file(pieces, suffix, has_header):
     path = Path(f"a.{suffix}")
     path.write_bytes(b"".join(pieces))
-    for reader in (lambda: read(path, has_header=has_header), lambda: read_instances(path)):
+    for reader in (lambda: read(path, header=has_header), lambda: read_instances(path)):
         try:
             outcome = reader()
         except LipjaxError as error:
@@ -169,7 +168,7 @@ def test_tfds_texts_train_with_their_class_names_and_ag_news_is_joined(prepare):
     (table,) = lipjax.stream(model, "tfds:ag_news_subset")
     assert table["text"].to_pylist() == [f"T {text}" for text in texts[50:]]
     assert all(table["correct"].to_pylist())
-    assert read("tfds:ag_news_subset:1.0.0:train[:3]", text="title")[0] == ["T"] * 3
+    assert read("tfds:ag_news_subset:1.0.0:train[:3]", text_column="title")[0] == ["T"] * 3
     for wrong in ("tfds:ag_news_subset:nowhere", "tfds:no_such_data"):
         with pytest.raises(LipjaxError, match=wrong):
             read(wrong)

@@ -11,7 +11,7 @@ from flax import nnx
 import lipjax
 from lipjax.cli import options
 from lipjax.cli.main import run
-from lipjax.store.model import with_names
+from lipjax.data.labels import with_names
 from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.modules import ModuleVotes
 from lipjax.text.votes.words import WordVotes

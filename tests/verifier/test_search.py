@@ -6,9 +6,8 @@ import onnx
 import pytest
 
 import lipjax
-from lipjax.api import verification
 from lipjax.runtime import tiered
-from lipjax.verifier import external, instance
+from lipjax.verifier import external, instance, verification
 from tests import networks
 from tests.networks import Net, write_property
 

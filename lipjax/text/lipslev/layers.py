@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from lipjax.lipschitz.rounding import HIGHEST
-from lipjax.runtime.primitives import look_up, pairwise_sum, stored
+from lipjax.runtime.primitives import look_up, pairwise_sum, unfused
 from lipjax.text.alphabet import PAD
 
 PIECE_WINDOWS = 32
@@ -70,7 +70,7 @@ def features(layers: Layers, tokens: Int[Array, "*batch length"]) -> Float[Array
 
 def pool_pieces(layers: Layers, pieces: Int[Array, "pieces length"]) -> Float[Array, "pieces channels"]:
     with jax.named_scope("pool"):
-        return pairwise_sum(stored(features(layers, pieces.astype(jnp.int32))), axis=-2)
+        return pairwise_sum(unfused(features(layers, pieces.astype(jnp.int32))), axis=-2)
 
 
 def apply_head(head: Float[Array, "classes channels"], pooled: Float[Array, "*batch channels"]) -> Array:

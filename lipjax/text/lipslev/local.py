@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from lipjax.lipschitz import edit_constant, round_up
-from lipjax.runtime.primitives import pairwise_sum, stored
+from lipjax.runtime.primitives import pairwise_sum, unfused
 from lipjax.text.alphabet import PAD
 from lipjax.text.lipslev.constants import Constants
 from lipjax.text.lipslev.layers import Layers, apply_head, features, first_layer
@@ -33,7 +33,7 @@ class LipsLevWindows(NamedTuple):
         raise NotImplementedError("LipsLev counts every occurrence of a window")
 
     def features(self, tokens: Array) -> Array:
-        return stored(features(self.layers, tokens))
+        return unfused(features(self.layers, tokens))
 
     def sweep(self, contexts: Array, counted: Array, n_tokens: int) -> Array:
         tables, width = self.layers.tables, self.width
@@ -42,9 +42,9 @@ class LipsLevWindows(NamedTuple):
             filled = filled.at[:, :, width - 1].set(jnp.arange(n_tokens, dtype=contexts.dtype)[None])
             return pairwise_sum(jnp.where(counted[:, None, :, None], features(self.layers, filled), 0), axis=2)
         # With one layer a new token only adds its row to each window. ReLU silences the windows not counted.
-        rest = stored(jnp.where(counted[..., None], first_layer(tables, contexts), -jnp.inf))
+        rest = unfused(jnp.where(counted[..., None], first_layer(tables, contexts), -jnp.inf))
         terms = [jax.nn.relu(rest[:, window, None] + tables[None, width - 1 - window]) for window in range(width)]
-        return stored(sum(terms[1:], terms[0]))
+        return unfused(sum(terms[1:], terms[0]))
 
     def scores(self, features: Array) -> Array:
         return apply_head(self.head, features)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.runtime.primitives import stored
+from lipjax.runtime.primitives import unfused
 
 # More classes would need more channels than one word of a table holds.
 MOST_DUELLISTS = 4
@@ -89,7 +89,7 @@ class Duels:
         xp = totals.__array_namespace__()
         table = xp.stack([xp.stack(own, axis=-1) for own in leads], axis=-2)
         # An H200 gave a wrong least lead with these negations, the minima and the maximum after them in one kernel.
-        return (table if xp is np else stored(table)).min(axis=-1)
+        return (table if xp is np else unfused(table)).min(axis=-1)
 
     def least_lead(self, logits: Any) -> Any:
         return 2 * logits.max(axis=-1)

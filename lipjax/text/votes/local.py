@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from lipjax.runtime.primitives import pairwise_sum, stored
+from lipjax.runtime.primitives import pairwise_sum, unfused
 from lipjax.text.local import Limits, Locality
 from lipjax.text.votes.contests import Contest
 
@@ -57,16 +57,16 @@ class VoteWindows(NamedTuple):
         return self.network.linear_scores(np.eye(self.network.contest.n_channels), self.leader).T
 
     def features(self, tokens: Array) -> Array:
-        return jnp.moveaxis(stored(self._votes(stored(tokens.T))), -1, 0).astype(jnp.float32)
+        return jnp.moveaxis(unfused(self._votes(unfused(tokens.T))), -1, 0).astype(jnp.float32)
 
     def sweep(self, contexts: Array, counted: Array, n_tokens: int) -> Array:
         is_centre = jnp.arange(contexts.shape[1]) == self.width - 1
         filled = contexts.T[:, :, None] + (is_centre[:, None] * jnp.arange(n_tokens)[None])[:, None].astype(jnp.int32)
-        votes = stored(self._votes(stored(filled.reshape(len(filled), -1))))
+        votes = unfused(self._votes(unfused(filled.reshape(len(filled), -1))))
         votes = votes.reshape(*votes.shape[:2], len(contexts), n_tokens) * counted.T[:, None, :, None].astype(
             votes.dtype
         )
-        return jnp.moveaxis(stored(pairwise_sum(votes, axis=0)), 0, -1).astype(jnp.float32)
+        return jnp.moveaxis(unfused(pairwise_sum(votes, axis=0)), 0, -1).astype(jnp.float32)
 
     def scores(self, features: Array) -> Array:
         return self.network.linear_scores(features, self.leader)
@@ -74,7 +74,7 @@ class VoteWindows(NamedTuple):
 
 class HostileWindows(VoteWindows):
     def _votes(self, tokens: Array) -> Array:
-        return self.network.contest.hostile(stored(self.network.votes(tokens)), self.leader)
+        return self.network.contest.hostile(unfused(self.network.votes(tokens)), self.leader)
 
 
 def locality_of(network: Voter, typeable: range) -> Locality:

@@ -12,7 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from lipjax.errors import LipjaxError
-from lipjax.runtime.primitives import stored
+from lipjax.runtime.primitives import unfused
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.windows import WindowVotes
 
@@ -31,8 +31,8 @@ def shares(module: Any, windows: Int[Array, "windows width"]) -> Float[Array, "w
 @jax.jit
 def _of_block(function: nnx.Module, windows: Array) -> Array:
     # Kept apart from what surrounds it, so that XLA fuses it the same way in every program.
-    votes = jnp.rint(FULL_VOTE * jnp.nan_to_num(shares(function, stored(windows))))
-    return stored(votes.astype(jnp.int32))
+    votes = jnp.rint(FULL_VOTE * jnp.nan_to_num(shares(function, unfused(windows))))
+    return unfused(votes.astype(jnp.int32))
 
 
 def _in_this_program(function: nnx.Module, blocks: Array) -> Array:

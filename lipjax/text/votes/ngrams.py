@@ -16,7 +16,7 @@ from jaxtyping import Array, Int
 
 from lipjax.data.labels import MAX_CLASSES
 from lipjax.errors import LipjaxError, require_range
-from lipjax.runtime.primitives import look_up, pairwise_sum, stored
+from lipjax.runtime.primitives import look_up, pairwise_sum, unfused
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
@@ -91,19 +91,19 @@ class NgramVotes(PlainVotes):
     ) -> Int[Array, "windows channels *texts"]:
         """The votes of all whole windows of `tokens`, and 0 where `counted` is."""
         taps = taps_of(tokens, self.width)
-        scored = taps if self.lowered is None else taps_of(stored(look_up(self.lowered[...], tokens)), self.width)
+        scored = taps if self.lowered is None else taps_of(unfused(look_up(self.lowered[...], tokens)), self.width)
         orders = self._orders or range(1, self.width + 1)[-3:]
         score = reduce(jnp.add, map(self.scores, score_rows(scored, orders, self.scores.n_rows)))
         score -= self.contest.slack(score, axis=1) >> 1
         centres = [self.bands(rows) for rows in gap_rows(taps, self.bands.n_rows)]
         reach = HALF_BAND + jnp.where(score > 0, reduce(jnp.minimum, centres), -reduce(jnp.maximum, centres))
-        full = stored(FULL_SCORE * has_token(taps) * counted)[:, None]
+        full = unfused(FULL_SCORE * has_token(taps) * counted)[:, None]
         return jnp.clip(score, -full, full) * reach
 
     def tally(self, tokens: Int[Array, "texts length"], counted: Array | None = None) -> Int[Array, "texts channels"]:
         with jax.named_scope("votes"):
-            votes = self.votes(stored(tokens.T), 1 if counted is None else counted.T)
-            return pairwise_sum(stored(votes), axis=0).T
+            votes = self.votes(unfused(tokens.T), 1 if counted is None else counted.T)
+            return pairwise_sum(unfused(votes), axis=0).T
 
     def linear_scores(self, totals: Any, leader: Any) -> Any:
         return self._in_votes(self.contest.standings(totals, leader))
@@ -112,7 +112,7 @@ class NgramVotes(PlainVotes):
         require_range("the length of a text in a kernel", len(tokens), 0, _LONGEST_IN_KERNEL)
         padded = jnp.pad(tokens, (self.width - 1, self.width))
         totals = self.votes(padded, first_of_kind(taps_of(padded, self.width)) if self.once else 1).sum(axis=0)
-        return stored(self.contest.logits(stored(totals), self._head_start()))
+        return unfused(self.contest.logits(unfused(totals), self._head_start()))
 
     def _batch_totals(self, tokens: Tokens) -> np.ndarray:
         pieces = plan_pieces(tokens.offsets[:-1], tokens.offsets[1:], self.width, _PIECE)

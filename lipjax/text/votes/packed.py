@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Int
 
 from lipjax.errors import LipjaxError
-from lipjax.runtime.primitives import look_up, stored
+from lipjax.runtime.primitives import look_up, unfused
 
 
 class PackedTable(nnx.Module):
@@ -29,7 +29,7 @@ class PackedTable(nnx.Module):
 
     def __call__(self, rows: Int[Array, "windows *texts"]) -> Int[Array, "windows columns *texts"]:
         lanes = rows.shape[1:]
-        words = stored(jnp.moveaxis(look_up(self.words[...], rows), -1, 1))
+        words = unfused(jnp.moveaxis(look_up(self.words[...], rows), -1, 1))
         to_top = self._bits * jnp.arange(self._per_word, dtype=jnp.int32).reshape(1, 1, -1, *[1] * len(lanes))
         fields = (words[:, :, None] << to_top) >> (32 - self._bits)
         return fields.reshape(len(rows), -1, *lanes)[:, : self.n_columns]

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
-from lipjax.runtime.primitives import look_up, stored
+from lipjax.runtime.primitives import look_up, unfused
 from lipjax.text.votes.contests import contest_of
 from lipjax.text.votes.hashes import gap_rows, table_rows
 from lipjax.text.votes.network import taps_of
@@ -51,10 +51,10 @@ class SoftTables(nnx.Module):
 
     def votes(self, pieces: Array) -> Float[Array, "windows pieces channels"]:
         taps, bands = taps_of(pieces.T, self.width), self.centres()
-        summed = reduce(jnp.add, stored(look_up(self.scores[...], self.rows(pieces))))
+        summed = reduce(jnp.add, unfused(look_up(self.scores[...], self.rows(pieces))))
         score = self.scale[...] * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
         strength = score * jax.lax.rsqrt(1 + score**2)
-        centres = stored(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
+        centres = unfused(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
         room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
         # The narrowest bands share the gradient evenly.
         least = stop_gradient(reduce(jnp.minimum, room))

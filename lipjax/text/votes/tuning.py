@@ -40,7 +40,7 @@ _USUAL_SHIFT = 0.5
 _LEAST_GAIN = 0.01
 
 
-class Outcome(NamedTuple):
+class Trial(NamedTuple):
     """Every class weighs the same, before any weights of the user's."""
 
     log_loss: float
@@ -69,7 +69,7 @@ def _calibrated(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) ->
     return float(best.fun), shift
 
 
-def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Outcome:
+def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Trial:
     counts = np.bincount(held.targets)
     weights = 1 / (counts[held.targets] * np.count_nonzero(counts))
     weights *= held.weights / np.average(held.weights, weights=weights)
@@ -79,10 +79,10 @@ def _judged(network: NgramVotes, held: Corpus, budgets: int) -> Outcome:
     was_right, is_right = (scores.argmax(axis=1) == held.targets for scores in (plain, logits))
     shift *= weights @ is_right - weights @ was_right >= _LEAST_GAIN
     verified = weights @ (is_right * (bounds > 0).mean(axis=1))
-    return Outcome(math.log(loss + _NEGLIGIBLE_LOSS), float(verified), (shift / network.width).tolist())
+    return Trial(math.log(loss + _NEGLIGIBLE_LOSS), float(verified), (shift / network.width).tolist())
 
 
-def _hardness(outcome: Callable[[int], Outcome], worth: float, lowest: float) -> float:
+def _hardness(outcome: Callable[[int], Trial], worth: float, lowest: float) -> float:
     """How many steps above the usual scale the votes can be hardened, and no fewer than `lowest`."""
 
     def cost(step: int) -> float:
@@ -156,10 +156,10 @@ def tuned_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | Non
         return Setting(usual.scale * 2**harder, usual.penalty * _PENALTY_STEP**stricter)
 
     @cache
-    def outcome(harder: int, stricter: int) -> Outcome:
+    def outcome(harder: int, stricter: int) -> Trial:
         setting = moved(harder, stricter)
         title = f"Trying hardness {setting.scale:.3g}, regularisation {setting.penalty:.3g}"
-        return Outcome(*trials(title, brief.recipe(setting), judge))
+        return Trial(*trials(title, brief.recipe(setting), judge))
 
     # Uneven classes make a filter, which lives on its surest answers. Hardening blunts those first.
     worth = _WORTH_OF_PROOF * math.sqrt(corpus.evenness())

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from lipjax.data.labels import MAX_CLASSES
 from lipjax.errors import require_range
-from lipjax.runtime.primitives import pairwise_sum, stored
+from lipjax.runtime.primitives import pairwise_sum, unfused
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
@@ -164,12 +164,12 @@ def _tally_pieces(
     network: WindowVotes, tokens: Array, counted: Array, leader: Array, budgets: int
 ) -> tuple[Array, Array]:
     with jax.named_scope("votes"):
-        votes = stored(network.votes(stored(tokens.T)) * stored(counted.T)[:, None])
+        votes = unfused(network.votes(unfused(tokens.T)) * unfused(counted.T)[:, None])
         # The last width - 1 windows belong to the next piece. They are here to complete runs.
         totals = pairwise_sum(votes[: len(votes) - network.width + 1], axis=0)
     if budgets == 0:
         return totals.T, jnp.zeros((len(tokens), 0, network.n_classes), jnp.int16)
     with jax.named_scope("one_pass_bound"):
         leader = jnp.where(leader == _OWN_LEADER, jnp.argmax(totals, axis=0).astype(leader.dtype), leader)
-        removable = removable_support(stored(support(votes, stored(leader))), network.width, budgets)
+        removable = removable_support(unfused(support(votes, unfused(leader))), network.width, budgets)
     return totals.T, jnp.moveaxis(removable, -1, 0)

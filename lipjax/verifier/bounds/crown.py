@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import rounding_allowance
-from lipjax.runtime.primitives import look_up, stored
+from lipjax.runtime.primitives import look_up, unfused
 from lipjax.runtime.schedule import current_schedule
 from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
 from lipjax.verifier.bounds.cones import cone_of, is_box
@@ -75,7 +75,7 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) ->
         """Bound the deviations, and their negatives, of the next open units."""
         slot = rank - index * step
         picked = jax.nn.one_hot(slot, step, axis=2, dtype=jnp.float32)
-        bound = backward.pull(target, stored(jnp.concatenate([picked, -picked], axis=2))).bound
+        bound = backward.pull(target, unfused(jnp.concatenate([picked, -picked], axis=2))).bound
         pairs = bound.reshape(n_positions, 2, step, n_boxes).transpose(0, 3, 2, 1).reshape(-1, 2)
         own = jnp.moveaxis(look_up(pairs, jnp.clip(slot, 0, step - 1) + first_row), -1, 0)
         return jnp.where(((slot >= 0) & (slot < step))[None], own, found)

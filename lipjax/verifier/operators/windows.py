@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
-from lipjax.runtime.primitives import linear_map, look_up, stored
+from lipjax.runtime.primitives import linear_map, look_up, unfused
 from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.reading import Call
@@ -42,7 +42,7 @@ def _gather(values: Array, places: np.ndarray) -> Array:
     """[channels, n, batch] to [channels, *places.shape, batch], with zeros for negative places."""
     channels, size, lanes = values.shape
     first = (np.arange(channels, dtype=np.int32) * size).reshape(-1, *[1] * places.ndim)
-    rows = look_up(stored(values).reshape(-1, lanes), jnp.add(first, np.maximum(places, 0).astype(np.int32)[None]))
+    rows = look_up(unfused(values).reshape(-1, lanes), jnp.add(first, np.maximum(places, 0).astype(np.int32)[None]))
     return rows * (places >= 0).astype(np.float32)[None, ..., None] if (places < 0).any() else rows
 
 

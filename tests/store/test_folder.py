@@ -93,7 +93,7 @@ def test_damage_is_named(message, tmp_path):
 )
 def test_weights_are_checked_even_under_a_right_digest(change, message, tmp_path):
     zoo.lipslev(0).save(tmp_path)
-    description, arrays = folder.read(tmp_path)
+    _, description, arrays = folder.read(tmp_path)
     folder.write(tmp_path, description, change(arrays))
     with pytest.raises(LipjaxError, match=message):
         lipjax.load(tmp_path)

@@ -19,15 +19,14 @@ import pytest
 from pyarrow import csv
 
 import lipjax
-from lipjax.api import streams
 from lipjax.cli import options
 from lipjax.cli.main import run
-from lipjax.data import journal, parquet, tables
+from lipjax.data import parquet, tables
 from lipjax.data.columns import Columns
 from lipjax.data.results import read_results
 from lipjax.data.rows import Share
 from lipjax.data.sources import Tables
-from lipjax.runtime import cluster
+from lipjax.runs import cluster, journal, pipeline
 from tests import zoo
 
 RNG = np.random.default_rng(0)
@@ -37,13 +36,13 @@ CERTIFY = ["certify", "news", "in.parquet", "--out", "out.parquet", "--keep", "i
 # The command with small batches, a short patience and a pause before each batch.
 LAUNCHER = """
 import os, time
-from lipjax.api import streams
+from lipjax.runs import pipeline
 from lipjax.cli.main import main
 from lipjax.data import tables
-from lipjax.runtime import cluster
+from lipjax.runs import cluster
 tables.BATCH_ROWS, cluster.PATIENCE_SECONDS = 10, 8
-computed = streams.Pipeline.computed
-streams.Pipeline.computed = lambda *a: time.sleep(float(os.environ.get("PAUSE", 0))) or computed(*a)
+computed = pipeline.Pipeline.computed
+pipeline.Pipeline.computed = lambda *a: time.sleep(float(os.environ.get("PAUSE", 0))) or computed(*a)
 main()
 """
 
@@ -122,7 +121,7 @@ def test_a_full_disk_loses_nothing(owner, name, monkeypatch, capsys):
     assert "No space left on device. Finished rows are kept" in capsys.readouterr().err
     assert Path("out.parquet").read_bytes() == earlier
     time.sleep(0.5)
-    computed = failing_after(monkeypatch, streams.Pipeline, "computed", 99, None)
+    computed = failing_after(monkeypatch, pipeline.Pipeline, "computed", 99, None)
     assert run([*CERTIFY, "--resume"]) == 0
     assert len(computed) <= 40 - 12
     assert_whole()
@@ -132,7 +131,7 @@ def test_a_full_disk_loses_nothing(owner, name, monkeypatch, capsys):
 def test_resuming_is_refused_after_a_change(changed, monkeypatch, capsys):
     uncompressed = {"row_group_size": 30, "compression": "none", "write_statistics": False}
     pq.write_table(TABLE, "in.parquet", **uncompressed)
-    failing_after(monkeypatch, streams.Pipeline, "computed", 5, OSError("cut off"))
+    failing_after(monkeypatch, pipeline.Pipeline, "computed", 5, OSError("cut off"))
     assert run(CERTIFY) == 1
     arguments, before = [*CERTIFY, "--resume"], Path("in.parquet").stat()
     if changed == "model":
