@@ -1,23 +1,16 @@
 """The five main calls. Each only finds the domain that does the work."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from lipjax import keywords
 from lipjax.audio.options import AUDIO_ARCHITECTURES
 from lipjax.data.labels import Label
 from lipjax.data.opening import holds_clips
-from lipjax.keywords import (
-    AttackKeywords,
-    Data,
-    DataKeywords,
-    PathLike,
-    ScoreFunction,
-    SpeechKeywords,
-    TextKeywords,
-    TrainKeywords,
-)
+from lipjax.keywords import Data, PathLike, ScoreFunction, given
 from lipjax.runtime.progress import showing_progress
 from lipjax.store import folder
 from lipjax.store.model import Model
@@ -54,14 +47,14 @@ def load(source: PathLike, window_function: Callable[..., Any] | None = None) ->
 
 
 @overload
-def train(inputs: Iterable[str], labels: Iterable[Label], **options: Unpack[TrainKeywords]) -> TextModel: ...
+def train(inputs: Iterable[str], labels: Iterable[Label], **options: Unpack[keywords.TrainKeywords]) -> TextModel: ...
 @overload
 def train(
-    inputs: Data, labels: Iterable[Label] | None = None, *, epsilon: float, **options: Unpack[TrainKeywords]
+    inputs: Data, labels: Iterable[Label] | None = None, *, epsilon: float, **options: Unpack[keywords.TrainKeywords]
 ) -> "AudioModel": ...
 @overload
 def train(
-    inputs: Data, labels: Iterable[Label] | None = None, **options: Unpack[TrainKeywords]
+    inputs: Data, labels: Iterable[Label] | None = None, **options: Unpack[keywords.TrainKeywords]
 ) -> "TextModel | AudioModel": ...
 def train(inputs: Data, labels: Iterable[Label] | None = None, **options: Any) -> Model:
     """Train a classifier that is built to be certified. With no options it is the best that lipjax knows how to train.
@@ -88,7 +81,8 @@ def train(inputs: Data, labels: Iterable[Label] | None = None, **options: Any) -
     """
     from lipjax.training.session import Session  # Certifying does not wait for Optax and Orbax.
 
-    is_speech = options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options or holds_clips(inputs)
+    options = given(options)
+    is_speech = holds_clips(inputs, if_unclear=options.get("arch") in AUDIO_ARCHITECTURES or "epsilon" in options)
     trainer = resolve_name(f"lipjax.{'audio' if is_speech else 'text'}.trainer:train_model")
     session = Session(**{name: options.pop(name) for name in Session.__dataclass_fields__ if name in options})
     if session.out is None:
@@ -101,9 +95,8 @@ def train(inputs: Data, labels: Iterable[Label] | None = None, **options: Any) -
 
 
 def _result(classifier: Model | ScoreFunction, task: str, inputs: Data, options: dict[str, Any]) -> Any:
-    given = {name: value for name, value in options.items() if value is not None}
-    job = classifier.job(task, **given) if isinstance(classifier, Model) else text_job(classifier, task, **given)
-    return job.result(inputs)
+    job = classifier.job if isinstance(classifier, Model) else partial(text_job, classifier)
+    return job(task, **given(options)).result(inputs)
 
 
 @overload
@@ -112,11 +105,11 @@ def certify(
     inputs: Iterable[str],
     max_k: int | None = None,
     method: str | None = None,
-    **options: Unpack[TextKeywords],
+    **options: Unpack[keywords.TextKeywords],
 ) -> "Result": ...
 @overload
 def certify(
-    model: Model, inputs: Data, *, epsilon: float, method: str | None = None, **options: Unpack[SpeechKeywords]
+    model: Model, inputs: Data, *, epsilon: float, method: str | None = None, **options: Unpack[keywords.SpeechKeywords]
 ) -> "AudioResult": ...
 def certify(
     model: Model | ScoreFunction, inputs: Data, max_k: int | None = None, method: str | None = None, **options: Any
@@ -154,10 +147,12 @@ def attack(
     classifier: Model | ScoreFunction,
     inputs: Iterable[str],
     max_k: int | None = None,
-    **options: Unpack[AttackKeywords],
+    **options: Unpack[keywords.AttackKeywords],
 ) -> "Result": ...
 @overload
-def attack(classifier: Model, inputs: Data, *, epsilon: float, **options: Unpack[SpeechKeywords]) -> "AudioResult": ...
+def attack(
+    classifier: Model, inputs: Data, *, epsilon: float, **options: Unpack[keywords.SpeechKeywords]
+) -> "AudioResult": ...
 def attack(
     classifier: Model | ScoreFunction, inputs: Data, max_k: int | None = None, **options: Any
 ) -> "Result | AudioResult":
@@ -192,7 +187,7 @@ def export(
     delta: float | None = None,
     timeout: float = 60,
     progress: bool = False,
-    **selection: Unpack[DataKeywords],
+    **selection: Unpack[keywords.DataKeywords],
 ) -> Path:
     """Write a speech model and one property for each clip as ONNX and VNN-LIB, for any verifier.
 
@@ -216,4 +211,4 @@ def export(
     'network.onnx,vnnlib/0.vnnlib,60\\n'
     """
     with showing_progress(None, shown=progress):
-        return model.export(clips, Path(out), timeout, dict(selection), epsilon=epsilon, domain=domain, delta=delta)
+        return model.export(clips, Path(out), timeout, given(selection), epsilon=epsilon, domain=domain, delta=delta)

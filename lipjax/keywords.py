@@ -90,3 +90,8 @@ class InstanceKeywords(TypedDict, total=False):
     attack: bool
     branch_on: str
     encoding: str
+
+
+def given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """None asks for the default, except that it says that there is no label column."""
+    return {name: value for name, value in options.items() if value is not None or name == "label_column"}

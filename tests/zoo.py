@@ -70,15 +70,8 @@ class ListedVotes(WindowVotes):
     """Any window function, as a list of every window's votes."""
 
     def __init__(self, votes):
+        super().__init__(votes.ndim - 1, votes.shape[-1])
         self.listed = nnx.Variable(jnp.asarray(votes, jnp.int32))
-
-    @property
-    def width(self):
-        return self.listed.ndim - 1
-
-    @property
-    def n_classes(self):
-        return self.listed.shape[-1]
 
     def cast(self, taps):
         return jnp.moveaxis(self.listed[...][tuple(taps)], -1, 1)

@@ -65,20 +65,27 @@ def _classify(task: Any, chosen: dict[str, Any]) -> int:
     is_shared, as_json, out = chosen.pop("distributed", False) or cluster, chosen.pop("json", False), chosen.get("out")
     if bool(data) == bool(texts):
         raise lipjax.LipjaxError("give either DATA or --text")
+    if is_shared and not out:
+        raise lipjax.LipjaxError("--resume and several processes need --out")
     options.start_jax()
     if is_shared:
         lipjax.join_cluster(**cluster)
     model = options.open_model(name, data, chosen)
+    if texts and model.input_column != "text":
+        raise lipjax.LipjaxError("this is a speech model; give it a clip or a folder of clips in place of --text")
     for setting in chosen.pop("bias", ()):
         model = model.with_bias(_bias(setting))
     # A few rows that go to no file are shown instead.
     most_shown = len(texts) or (0 if out else model.shown_rows)
+    unseen = lipjax.LipjaxError("name a file for the predictions with --out")
     if task == "predict" and not (out or as_json or most_shown):
-        raise lipjax.LipjaxError("name a file for the predictions with --out")
+        raise unseen
     outcome = lipjax.run(model, data or _texts(texts), task=task, first_rows=most_shown, progress=True, **chosen)
     if outcome is None:
         return 0
     outcome.first_rows *= outcome.tally.rows <= most_shown
+    if task == "predict" and not (out or as_json or outcome.first_rows):
+        raise unseen
     if as_json:
         print(json.dumps(outcome.figures()))
     else:
@@ -108,9 +115,7 @@ def predict(**chosen: Any) -> int:
 )
 @option("--require", str, "Fail unless this share is verified at K. Repeatable.", metavar="K:SHARE[:CLASS]", **MANY)
 @option("--work-limit", float, "Windows that a search scores for a text.", "1e8; brute-force 1e10")
-@panel(
-    "Speech", EPSILON, DOMAIN, DELTA, _TIMEOUT, ("--find-epsilon", bool, "Also find each largest certified epsilon.")
-)
+@panel("Speech", EPSILON, DOMAIN, DELTA, _TIMEOUT, ("--find-epsilon", bool, "Also find the largest epsilon."))
 @_shared
 @panel(
     "rs-del",

@@ -36,9 +36,7 @@ def demo() -> None:
     """Certify a few sentences with both bundled models. It needs no network."""
     options.start_jax()
     _show("news (window votes)", "news", SENTENCES)
-    _show(
-        "news, on one text in disguise: case, look-alikes, accents and invisible characters are free", "news", DISGUISES
-    )
+    _show("news, on one text in disguise: case, look-alikes, accents and invisibles are free", "news", DISGUISES)
     _show("news-lipslev (LipsLev)", "news-lipslev", SENTENCES)
     console().print("No text within `radius` character edits gets another prediction. Radius 0 claims nothing.")
     console().print('Try your own: lipjax certify news --text "..."')

@@ -23,9 +23,7 @@ def _share_or_table(typed: str) -> float | str:
 @option("--arch", str, "Texts: vote, lipslev, attention or words. Clips: spectrogram or waveform.", "the first")
 @option("--recipe", str, "certified, or paper for LipsLev as published.", "certified")
 @option("--seed", int, "The same seed gives the same model.", "0")
-@option(
-    "--validation", _share_or_table, "The share of rows held out, or your own table.", "0.05", metavar="SHARE|TABLE"
-)
+@option("--validation", _share_or_table, "The share of rows held out, or your table.", "0.05", metavar="SHARE|TABLE")
 @option("--deletion", float, "Train for rs-del: delete characters with this chance.")
 @option("--tokenizer", str, "A Hugging Face tokenizer.json, for a model of words.")
 @options.tables

@@ -37,20 +37,21 @@ def panel(title: str, *specs: tuple[Any, ...]) -> Callable[[Any], Any]:
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     """What the user gave, as the API takes it."""
-    chosen = {name: value for name, value in options.items() if value is not None and value != ()}
+    chosen = {name: value for name, value in options.items() if value not in (None, (), [])}
     chosen |= {"label_column": None} if chosen.pop("no_labels", False) else {}
     return chosen | ({"header": False} if chosen.pop("no_header", False) else {})
 
 
-def names(listing: str) -> list[str]:
+def names(listing: str, keeps_empty: bool = False) -> list[str]:
     try:
-        return [name.strip() for name in next(csv.reader([listing], skipinitialspace=True)) if name.strip()]
+        listed = map(str.strip, next(csv.reader([listing], skipinitialspace=True)))
     except csv.Error as error:
         raise ValueError("it must be one line of names with commas between them") from error
+    return [name for name in listed if name or keeps_empty]
 
 
 def class_names(listing: str) -> list[str] | dict[str, str]:
-    listed = names(listing)
+    listed = names(listing, keeps_empty=True)
     if all("=" in name for name in listed):
         return {label.strip(): shown.strip() for label, _, shown in (name.partition("=") for name in listed)}
     return listed

@@ -13,10 +13,11 @@ from lipjax.reporting import plain
 
 
 def _one(chosen: dict[str, Any]) -> None:
+    chosen.pop("encoding", None)  # Only a list has one.
     result = lipjax.verify(progress=True, **chosen)
     if result.verdict == "error":
         raise lipjax.LipjaxError(result.detail)
-    print(f"{result.verdict}\n" if "out" in chosen else result.result_text(), end="")
+    print(f"{result.verdict}\n" if chosen.get("out") else result.result_text(), end="")
     if result.detail:
         note(result.detail)
 
@@ -49,8 +50,8 @@ def verify(profile: str | None, **chosen: Any) -> None:
     files = chosen.keys() & {"network", "property", "instances"}
     if files not in ({"network", "property"}, {"instances"}):
         raise lipjax.LipjaxError("give either NET.onnx and PROPERTY.vnnlib, or --instances")
-    if "network" in files and chosen.keys() & {"resume", "encoding"}:
-        raise lipjax.LipjaxError("--resume and --encoding need --instances")
+    if "network" in files and "resume" in chosen:
+        raise lipjax.LipjaxError("--resume needs --instances and --out")
     options.start_jax()
     with options.profiled(profile):
         (_one if "network" in files else _many)(chosen)

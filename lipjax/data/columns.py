@@ -66,6 +66,8 @@ class Columns:
     format: str | None = None
     """It overrides the file's suffix."""
     encoding: str | None = None
+    is_result: bool = False
+    """Whether lipjax wrote it, so that nothing in its layout calls for a note."""
 
     @property
     def texts(self) -> tuple[str, ...]:

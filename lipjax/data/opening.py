@@ -18,7 +18,7 @@ from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables
 from lipjax.data.tables import BATCH_ROWS, format_by_suffix, in_batches
 from lipjax.data.values import as_labels, as_list, as_texts
 from lipjax.errors import LipjaxError
-from lipjax.keywords import DataKeywords, PathLike
+from lipjax.keywords import DataKeywords, PathLike, given
 from lipjax.notes import note
 
 
@@ -52,11 +52,13 @@ def _names(data: Any) -> list[str] | None:
     return list(map(os.fspath, data)) if are_paths else None
 
 
-def holds_clips(data: Any) -> bool:
+def holds_clips(data: Any, if_unclear: bool) -> bool:
     if not (names := _names(data)):
-        return isinstance(data, Sequence | np.ndarray) and len(data) > 0 and isinstance(data[0], np.ndarray | tuple)
+        has_first = isinstance(data, Sequence | np.ndarray) and len(data) > 0
+        return if_unclear or (has_first and isinstance(data[0], np.ndarray | tuple))
     if not names[0].startswith(TFDS_PREFIX):
-        return is_audio(expanded(names[0])[0])
+        path = expanded(names[0])[0]
+        return is_audio(path) or (if_unclear and not (path.is_file() and format_by_suffix(path.name)))
     from lipjax.data.tfds import holds_audio
 
     return holds_audio(names[0])
@@ -91,16 +93,16 @@ def _plain_texts(data: Any) -> Iterator[Rows]:
     yield from chain([first], batches)
 
 
-def _labels_for(items: Sequence[Any], labels: Any) -> list[Any]:
+def _labels_for(items: Sequence[Any], labels: Any, kind: str) -> list[Any]:
     if len(labels := as_labels(labels)) != len(items):
-        raise LipjaxError(f"there are {len(items)} inputs but {len(labels)} labels")
+        raise LipjaxError(f"there are {len(items)} {kind} but {len(labels)} labels")
     return labels
 
 
 def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Source:
     """`options` are `DataKeywords`, and `usual_split` is for a data set that names none."""
     if labels is not None:
-        rows = Rows(texts := as_texts(data), Labels.of(_labels_for(texts, labels)))
+        rows = Rows(texts := as_texts(data), Labels.of(_labels_for(texts, labels, "texts")))
         return Batched(lambda: rows.in_steps(BATCH_ROWS))
     names, columns = _names(data), _columns(options)
     if names and names[0].startswith(TFDS_PREFIX):
@@ -111,7 +113,7 @@ def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test",
         return Tables(names, columns)
     if isinstance(data, io.IOBase) and format_by_suffix(str(getattr(data, "name", ""))) not in (None, "lines"):
         raise LipjaxError("the lines of an open table are not its texts; give its path")
-    if columns.text or columns.keep:
+    if columns.text or columns.keep or columns.label not in ("label", None):
         raise LipjaxError("plain texts have no columns to name or keep")
     return Batched(lambda: _plain_texts(data))
 
@@ -141,12 +143,12 @@ def _joined(names: list[str], listings: list[Listing], needs_labels: bool) -> Li
 
 def open_clips(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Any:
     """A `ClipFolder`, with the arguments of `open_texts`."""
-    if isinstance(data, pa.Array):
-        raise LipjaxError("this is a speech model; give it a clip or a folder of clips in place of texts")
+    if stray := options.keys() - DataKeywords.__annotations__:
+        raise LipjaxError(f"there is no option {min(stray)}; omit it")
     if labels is not None or not (names := _names(data)):
         items = list(data) if getattr(data, "ndim", 0) > 1 else as_list(data, "clips")
         clips = [as_clip(item, index) for index, item in enumerate(items)]
-        return ClipFolder(Listing(clips, None if labels is None else _labels_for(clips, labels), None))
+        return ClipFolder(Listing(clips, None if labels is None else _labels_for(clips, labels, "clips"), None))
     if names[0].startswith(TFDS_PREFIX):
         return _data_set("TfdsClips", names, options, usual_split)
     columns, selection = _columns(options), _selection(options)
@@ -176,4 +178,4 @@ def labelled_clips(folder: PathLike, **selection: Unpack[DataKeywords]) -> tuple
     >>> clips[0].name, labels
     ('yes/1.wav', ['yes'])
     """
-    return open_clips(folder, selection).listing[:2]
+    return open_clips(folder, given(selection)).listing[:2]

@@ -244,7 +244,7 @@ def read_results(path: Path, encoding: str | None = None) -> Iterator[pa.Table]:
     """The batches of a result file, with the values and types that were written. `input` is the first own column."""
     first_error = None
     for name in ("text", "file", "network"):
-        source = Tables([str(path)], Columns(name, None, keep=(EVERY_COLUMN,), encoding=encoding))
+        source = Tables([str(path)], Columns(name, None, keep=(EVERY_COLUMN,), encoding=encoding, is_result=True))
         batches = source.batches()
         try:
             first = next(batches)

@@ -95,7 +95,7 @@ class Table:
         return len(self._groups)
 
     def _note(self, remark: str) -> None:
-        if remark not in self._told:  # Training reads its data twice.
+        if remark not in self._told and not self._columns.is_result:  # Training reads its data twice.
             self._told.add(remark)
             note(f"{self._name}: {remark}")
 

@@ -1,7 +1,7 @@
 """`report`: results as one HTML page."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from itertools import chain
 from pathlib import Path
@@ -19,10 +19,10 @@ from lipjax.reporting.summaries import Summary, summarise
 
 def _named(results: Any) -> Mapping[str, Any]:
     if isinstance(results, Mapping):
-        return results
+        return {str(name): result for name, result in results.items()}
     if isinstance(results, Iterator) and (first := next(results, None)) is not None:
         results = [chain([first], results)] if isinstance(first, pa.Table) else [first, *results]
-    listed = list(results) if isinstance(results, Iterable) and not isinstance(results, str) else [results]
+    listed = list(results) if isinstance(results, list | tuple | set | Iterator) else [results]
     paths = {index: Path(one).resolve() for index, one in enumerate(listed) if isinstance(one, str | os.PathLike)}
     # A page gets passed on, so it names folders only where the files' own names do not tell them apart.
     names = {index: path.name for index, path in paths.items()}
@@ -70,9 +70,10 @@ def report(results: Any, out: PathLike, *, encoding: str | None = None, force: b
     ...     "most fragile texts of news" in Path(folder, "report.html").read_text()
     True
     """
-    named = _named(results)
-    if not named or Path(out).suffix.lower() not in (".html", ".htm"):
-        raise LipjaxError(f"{out}: the report is an HTML page of one or more results; end its name in .html")
+    if not (named := _named(results)):
+        raise LipjaxError("a report needs at least one result")
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise LipjaxError(f"{out}: the report is an HTML page; end its name in .html")
     paths = [Path(result) for result in named.values() if isinstance(result, str | os.PathLike)]
     require_replaceable(Path(out), lambda path: "<title>lipjax report</title>" in start_of(path), force, *paths)
     page = render([_summary(name, result, encoding) for name, result in named.items()])

@@ -88,7 +88,9 @@ class Summary:
         return {label: part for label, index in self.labels.items() if (part := self.tally.of_class(index)).rows}
 
     def figures(self) -> dict[str, Any]:
-        """What the command's `--json` prints."""
+        """What the command's `--json` prints. For instances, the count of each verdict."""
+        if self.kind == "verify":
+            return self.about | dict(self.verdicts)
 
         def named(tally: Tally) -> dict[str, Any]:
             return {"_".join(re.findall(r"\w+", name)): shares.tolist() for name, shares in self.shares(tally).items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import jax
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from lipjax.data.results import own_columns, require_result_path
 from lipjax.data.rows import Rows
 from lipjax.errors import LipjaxError
-from lipjax.keywords import Data, PathLike, RunKeywords, Task
+from lipjax.keywords import Data, PathLike, RunKeywords, Task, given
 from lipjax.reporting.summaries import Summary
 from lipjax.runs.pipeline import Pipeline
 from lipjax.runs.requirements import Requirement
@@ -68,12 +68,13 @@ def run(
     >>> summary.figures()["certified_share"]
     [1.0, 0.5]
     """
-    path, requirements = None if out is None else Path(out), list(map(Requirement.parse, require))
+    path = None if out is None else Path(out)
+    requirements = [Requirement.parse(one) for one in ([require] if isinstance(require, str) else require or ())]
     if path is None and (resume or jax.process_count() > 1):
         raise LipjaxError("--resume and several processes need --out")
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise LipjaxError("several processes can share only one run; start them again for the next")
-    has_labels, chosen = options.get("label_column", "label") is not None, dict[str, Any](options)
+    has_labels, chosen = options.get("label_column", "label") is not None, given(options)
     if path:
         require_result_path(path, force=True)
         chosen = model.files_beside(path, task) | chosen
@@ -104,7 +105,7 @@ def run(
 
         if path:
             require_result_path(path, force, *source.paths, piped=source.piped)
-            write_results(pipeline, path, resume, chosen | {"task": task}, finished, count)
+            write_results(pipeline, path, resume, finished, count)
         for rows, table in () if path else pipeline.parts():
             finished(rows)
             count(table)
@@ -128,4 +129,7 @@ def stream(model: Model, data: Data, task: Task = "certify", **options: Unpack[R
     >>> [table["radius"].to_pylist() for table in stream(lipjax.load("news"), iter(["Oil.", ""]), max_k=2)]
     [[0, 0]]
     """
-    return (table for _, table in Pipeline(model, data, task, {"split": "all", "words": (), **options}).parts())
+    chosen = {"split": "all", "words": ()} | given(options)
+    if chosen.get("label_column") == "label":  # The default, which a table need not have.
+        del chosen["label_column"]
+    return (table for _, table in Pipeline(model, data, task, chosen).parts())

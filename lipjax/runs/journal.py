@@ -69,9 +69,7 @@ class Journal:
         if self.folder.exists() and not (self.folder / _JOB).exists():
             strays = (name for name in self.folder.iterdir() if name.name not in known and name.suffix != ".partial")
             if not self.folder.is_dir() or any(strays):
-                raise CannotResume(
-                    f"{self.folder}: is in the way and is not lipjax's; move it, or choose another --out"
-                )
+                raise CannotResume(f"{self.folder}: is in the way and is not lipjax's; move it, or change --out")
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             self._lock.acquire()

@@ -45,8 +45,8 @@ class Pipeline:
             raise LipjaxError(f"this needs a model, not a {type(model).__name__}; give a function to attack or certify")
         if task not in ("predict", "certify", "attack"):
             raise LipjaxError(f"the task must be certify, predict or attack, not {task!r}")
-        reading = take_data_keywords(options)
-        self.job = model.job(task, **{name: value for name, value in options.items() if value is not None})
+        self.settings, reading = options | {"task": task}, take_data_keywords(options)
+        self.job = model.job(task, **options)
         self.model, self.digest, self.source = model, model.digest(), model.open(data, reading)
         self._needs_labels, self._has_named_unknown = needs_labels, False
 
@@ -58,7 +58,8 @@ class Pipeline:
             targets, spelled = _match_labels(rows.labels, self.model.class_table, self.source.class_names or {})
             if (targets == UNKNOWN).any() and not self._has_named_unknown:
                 self._has_named_unknown, first = True, int(targets.argmin())
-                note(f"{rows.labels.places[first]} has the label {spelled[first]}, which the model does not know")
+                some = ", ".join(map(repr, spelled.filter(targets == UNKNOWN)[:5].to_pylist()))
+                note(f"The model does not know the labels {some}. The first is in {rows.labels.places[first]}")
             targets = targets[rows.labels.index]
             correct = pa.array(predicted == targets, mask=targets == UNKNOWN)
             table = {"prediction": None, "label": spelled.take(rows.labels.index), "correct": correct}

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import jax
 import pyarrow as pa
@@ -21,12 +20,12 @@ Finished = Callable[[Rows], None]
 
 
 @contextmanager
-def _journal(pipeline: Pipeline, out: Path, resume: bool, settings: dict[str, Any], share: Share) -> Iterator[Journal]:
+def _journal(pipeline: Pipeline, out: Path, resume: bool, share: Share) -> Iterator[Journal]:
     job = {
         "version of lipjax": lipjax.__version__,
         "model": pipeline.digest,
         "input": hashlib.sha256(ascii(pipeline.source.identity()).encode()).hexdigest(),
-        "set of options": ({name: str(value) for name, value in settings.items()}, pipeline.job.step),
+        "set of options": ({name: str(value) for name, value in pipeline.settings.items()}, pipeline.job.step),
         "choice between one process and several": share.processes > 1,
     }
     with Journal(out, job).kept(is_owner=share.process == 0, is_shared=share.processes > 1) as journal:
@@ -63,17 +62,10 @@ def _journalled(
         yield whole
 
 
-def write_results(
-    pipeline: Pipeline,
-    out: Path,
-    resume: bool,
-    settings: dict[str, Any],
-    finished: Finished,
-    count: Callable[..., None],
-) -> None:
-    """`settings` are all else that the rows depend on. In the first process, `count` hears of every table."""
+def write_results(pipeline: Pipeline, out: Path, resume: bool, finished: Finished, count: Callable[..., None]) -> None:
+    """In the first process, `count` hears of every table."""
     share = Share(jax.process_index(), jax.process_count())
-    with _journal(pipeline, out, resume, settings, share) as journal:
+    with _journal(pipeline, out, resume, share) as journal:
         watch = Watch(journal.folder, *share)
         with watch.running() if share.processes > 1 else nullcontext():
             tables = _journalled(pipeline, journal, share, finished, watch.check)

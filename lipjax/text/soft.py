@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.data.labels import Label, with_names
-from lipjax.data.values import as_texts
+from lipjax.data.values import as_labels, as_texts
 from lipjax.text.folding import Census, folding_alphabet
 from lipjax.text.model import TextModel
 from lipjax.text.repeats import first_of_kind
@@ -35,7 +35,7 @@ class SoftVotes(SoftTables):
     def __init__(self, texts: Iterable[str], classes: Sequence[Label], window: int = 5) -> None:
         census, texts = Census(), as_texts(texts)
         census.add(texts)
-        self.alphabet, self.class_table = folding_alphabet(census), with_names(classes, None)
+        self.alphabet, self.class_table = folding_alphabet(census), with_names(as_labels(classes), None)
         super().__init__(sum(map(len, texts)), len(classes), window, 1, MOST_ENTRIES)
 
     def centres(self) -> Array:

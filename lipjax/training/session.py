@@ -52,6 +52,8 @@ class Session:
 
     def __post_init__(self) -> None:
         self._checkpoints: Checkpoints | None = None
+        if isinstance(self.optimizer, optax.MultiSteps):
+            self.optimizer = self.optimizer.gradient_transformation()
         if not isinstance(self.optimizer, optax.GradientTransformation | None):
             raise LipjaxError("optimizer must be an Optax optimiser, such as optax.adam(0.01)")
 
@@ -99,7 +101,8 @@ class Session:
         except LipjaxError as error:
             raise LipjaxError(f"{where}{error}") from error
         own_names = {label: name for label, name in (source.class_names or {}).items() if label in found}
-        return with_names(found, self.class_names or own_names), np.array(list(map(found.index, seen)))[indices]
+        names = own_names if self.class_names is None else self.class_names
+        return with_names(found, names), np.array(list(map(found.index, seen)))[indices]
 
     @property
     def _folder(self) -> Path:

@@ -11,6 +11,7 @@ from lipjax.audio.certificates import Threat
 from lipjax.audio.decide import Clock, Decision
 from lipjax.cli import options
 from lipjax.cli.main import run
+from lipjax.data.clips import as_clip
 from tests import networks, sounds
 
 
@@ -57,7 +58,9 @@ def test_the_largest_certified_epsilon_is_below_every_witness_and_near_one(store
     broken = []
     for clip, epsilon in zip(clips, largest, strict=True):
         # With no bounds to spare it, the attack runs on a clip that is certified.
-        assert Decision(Threat(epsilon=epsilon).claims(stored, [clip]), Clock(1, 60)).attack().witnesses == [None]
+        assert Decision(
+            Threat(epsilon=epsilon).claims(stored.network, [as_clip(clip, 0)]), Clock(1, 60)
+        ).attack().witnesses == [None]
         broken.append(lipjax.attack(stored, [clip], epsilon=min(3 * epsilon, 0.5)).verdict[0] == "falsified")
     assert sum(broken) >= 2
 

@@ -15,6 +15,7 @@ from lipjax.audio.architectures import spectrogram_network
 from lipjax.audio.certificates import Threat
 from lipjax.cli import options
 from lipjax.cli.main import run
+from lipjax.data.clips import as_clip, hear
 from lipjax.data.labels import Classes
 from lipjax.data.resampling import resampler
 from lipjax.runtime.tiered import tiered
@@ -48,7 +49,7 @@ def test_the_region_holds_the_features_of_noisy_files_and_nearly_fills_up(rate):
     model, length = lipjax.AudioModel(network, Classes((0, 1), ("a", "b"))), resampler(rate, 8000).n_inputs(784)
     clip = 0.01 * sounds.tone(900, 1, rate)[:length, None] * [1, 0.5]
     clip[2, 0] = 1  # A click, of which mixing and resampling leave a part.
-    claims = Threat(epsilon=epsilon).claims(model, [(clip, rate)])
+    claims = Threat(epsilon=epsilon).claims(model.network, [as_clip((clip, rate), 0)])
     region = tiered(lambda clips, noise: network.region(clips, noise, "waveform"))(claims.centres.T, claims.noise)
     centre, slack, up, down, swing = (part[0, 0, ..., 0] for part in region.ball)
     noises = [np.sign(sounds.tone(f, 1, rate, p)[:length]) for f in range(0, 3000, 150) for p in (0.01, 1.6, 3.15)]
@@ -107,7 +108,7 @@ def test_a_flac_file_without_a_length_is_read_to_its_end(stored):
     content = bytearray(Path("whole.flac").read_bytes())
     content[22:26] = bytes(4)
     Path("piped.flac").write_bytes(content)
-    heard = stored.hear(["whole.flac", "piped.flac"])
+    heard = hear([as_clip(name, 0) for name in ("whole.flac", "piped.flac")], stored.sample_rate, stored.length)
     assert heard.own_length.tolist() == [1600, 1600]
     np.testing.assert_array_equal(*heard.samples)
 

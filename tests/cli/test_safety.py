@@ -119,7 +119,7 @@ def test_a_mistake_is_one_line(command, capsys):
     "call",
     [
         lambda: lipjax.stream(lambda texts: texts, ["a"], task="attack"),
-        lambda: lipjax.report([lipjax.certify(lipjax.load("news"), ["a"])], "page.html"),
+        lambda: lipjax.report([lipjax.load("news")], "page.html"),
         lambda: lipjax.attack(lambda texts: [[0] * len(text) for text in texts], ["ab", "abc"]),
         lambda: lipjax.attack(lambda texts: np.ones((len(texts), 2 + (len(texts) > 1))), ["ab"]),
         lambda: lipjax.attack(lambda texts: [{"label": "a"} for _ in texts], ["ab"]),

@@ -80,3 +80,13 @@ def test_a_report_is_the_same_from_a_file_a_summary_and_tables():
     assert page("out.parquet") == page(summary) == page(lipjax.stream(NEWS, "in.jsonl", max_k=2))
     result = lipjax.certify(NEWS, SENTENCES, max_k=2)
     assert re.search(rf">{100 * (result.radius >= 2).mean():.1f}<", page(result))
+
+
+def test_none_asks_for_the_default_and_a_misspelt_selection_is_refused(request):
+    nothing = dict.fromkeys(("keep", "header", "words", "max_k", "require"))
+    assert lipjax.run(NEWS, "in.jsonl", **nothing).figures() == lipjax.run(NEWS, "in.jsonl").figures()
+    speech = lipjax.load(request.config.rootpath / "tests/stored/waveform")
+    with pytest.raises(lipjax.LipjaxError, match="no option detla"):
+        lipjax.export(speech, [[0.0, 1.0]], "out", epsilon=0.01, detla=1)
+    with pytest.raises(lipjax.LipjaxError, match="texts has no option epsilon"):
+        lipjax.train("in.jsonl", epsilon=0.01)

@@ -5,7 +5,7 @@ import pytest
 
 from lipjax.text import untidy
 from lipjax.text.alphabet import Alphabet
-from lipjax.text.votes.tuning import Outcome, _hardness
+from lipjax.text.votes.tuning import Trial, _hardness
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,11 @@ from lipjax.text.votes.tuning import Outcome, _hardness
     ],
 )
 def test_votes_are_hardened_only_as_far_as_proofs_pay_for_the_loss(log_losses, least, most):
-    assert least <= _hardness(lambda step: Outcome(log_losses[step + 2], 0.1 * (step + 3), []), 1, -2) <= most
+    assert least <= _hardness(lambda step: Trial(log_losses[step + 2], 0.1 * (step + 3), []), 1, -2) <= most
 
 
 def test_votes_are_softened_further_while_the_loss_falls():
-    assert [_hardness(lambda step: Outcome(abs(step + 4), 0.1, []), 1, lowest) for lowest in (-3.5, -9)] == [-3, -4]
+    assert [_hardness(lambda step: Trial(abs(step + 4), 0.1, []), 1, lowest) for lowest in (-3.5, -9)] == [-3, -4]
 
 
 def test_untidy_texts_keep_their_words():

@@ -57,7 +57,9 @@ def test_a_phrase_is_held_out_with_the_sentence_that_quotes_it():
     texts = np.array([part for whole in sentences for part in (whole, whole[:40], whole[15:35])])[order].tolist()
     alphabet, targets = Alphabet.ignoring_case("abcdefgh", False), np.zeros(300, int)
     with closing(TokenFile([alphabet.encode(texts)])) as file:
-        families = families_of(Corpus(file, file.offsets[:-1], np.diff(file.offsets), targets, alphabet, 2))
+        families = families_of(
+            Corpus(file, file.offsets[:-1], np.diff(file.offsets), targets, np.ones(len(targets)), alphabet, 2)
+        )
     kept, held = split_validation(targets, 0.2, seed=0, families=families)
     assert len(held) == 60
     assert not set(order[kept] // 3) & set(order[held] // 3)

@@ -91,7 +91,7 @@ class WindowVotes(Votes):
         # Past max_k, each further run holds at most what the best one does.
         further = (k - covered)[:, None] * removable[..., :1, :].astype(k.dtype)
         left = self._left_after(kept, further + k[:, None] * (self.width * FULL_VOTE))
-        is_leader = xp.arange(self.n_classes) == totals.argmax(axis=-1)[..., None, None]
+        is_leader = xp.eye(self.n_classes, dtype=bool)[totals.argmax(axis=-1)][..., None, :]
         return xp.where(is_leader, np.inf, left).min(axis=-1)
 
     def evidence(self, tokens: Int[Array, " length"], max_k: int) -> tuple[Array, Array]:
