@@ -19,13 +19,14 @@ from .text.options import TrainOptions
 from .text.paper import import_weights, paper_radius
 from .text.result import Result
 from .text.soft import SoftVotes, certified_loss
+from .text.threats import TextThreat
 from .verifier.verification import Verification, verify, verify_instances
 
 __version__: str
 __all__ = [
     "AudioModel", "AudioOptions", "AudioResult", "LipjaxError", "Model", "Result", "SoftVotes", "Summary", "TextModel",
-    "TrainOptions", "Verification", "attack", "certified_loss", "certify", "enable_compilation_cache", "export",
-    "import_onnx", "import_weights", "inspect_kernel", "join_cluster", "labelled_clips", "lipschitz",
-    "lipschitz_constant", "load", "margin_bound", "paper_radius", "profile", "report", "reporting", "run",
-    "run_instances", "stream", "train", "verifier", "verify", "verify_instances",
+    "TextThreat", "TrainOptions", "Verification", "attack", "certified_loss", "certify", "enable_compilation_cache",
+    "export", "import_onnx", "import_weights", "inspect_kernel", "join_cluster", "labelled_clips",
+    "lipschitz", "lipschitz_constant", "load", "margin_bound", "paper_radius", "profile", "report", "reporting",
+    "run", "run_instances", "stream", "train", "verifier", "verify", "verify_instances",
 ]  # fmt: skip

@@ -21,6 +21,8 @@ if TYPE_CHECKING:  # Speech is imported only when it is used.
     from lipjax.audio.model import AudioModel
     from lipjax.text.result import Result
 
+Labelling = Label | Iterable[Label]
+
 
 @overload
 def load(source: Literal["news", "news-lipslev"]) -> TextModel: ...
@@ -47,21 +49,27 @@ def load(source: PathLike, window_function: Callable[..., Any] | None = None) ->
 
 
 @overload
-def train(inputs: Iterable[str], labels: Iterable[Label], **options: Unpack[keywords.TrainKeywords]) -> TextModel: ...
+def train(
+    inputs: Iterable[str], labels: Iterable[Labelling], **options: Unpack[keywords.TrainKeywords]
+) -> TextModel: ...
 @overload
 def train(
-    inputs: Data, labels: Iterable[Label] | None = None, *, epsilon: float, **options: Unpack[keywords.TrainKeywords]
+    inputs: Data,
+    labels: Iterable[Labelling] | None = None,
+    *,
+    epsilon: float,
+    **options: Unpack[keywords.TrainKeywords],
 ) -> "AudioModel": ...
 @overload
 def train(
-    inputs: Data, labels: Iterable[Label] | None = None, **options: Unpack[keywords.TrainKeywords]
+    inputs: Data, labels: Iterable[Labelling] | None = None, **options: Unpack[keywords.TrainKeywords]
 ) -> "TextModel | AudioModel": ...
-def train(inputs: Data, labels: Iterable[Label] | None = None, **options: Any) -> Model:
+def train(inputs: Data, labels: Iterable[Labelling] | None = None, **options: Any) -> Model:
     """Train a classifier that is built to be certified. With no options it is the best that lipjax knows how to train.
 
     Args:
         inputs: [rows] texts or clips. Or, without `labels`, tables, a folder or `tfds:NAME` that hold both.
-        labels: [rows] strings or integers.
+        labels: [rows] strings or integers. For texts with several, [rows] lists of them, or [rows, labels] of 0 and 1.
         sample_weight: [rows] how much each row counts in the loss. Only their ratios matter, and they apply on top of
             the weights that make all classes count alike.
         optimizer: An Optax optimiser, in place of the architecture's own and of `learning_rate`.
@@ -125,7 +133,7 @@ def certify(
             `crown`, which leaves out the search; or `pgd`, which only attacks, at every rival class.
         work_limit: For `exact` and `brute-force`, the windows to score for one text.
         deletion: For `rs-del`, the chance of deleting a character. It also takes the number of `samples`, the
-            `confidence`, a `seed` and the `formula`, which is `cert-ed` or `rs-del`.
+            `confidence`, a `seed`, the `unit` to delete and the `formula`, which is `cert-ed` or `rs-del`.
         epsilon: For speech, the largest noise on each sample, as a share of the clip's peak.
         domain: `waveform`, or `features` to put the box on the scaled log-mel features.
         delta: Claim that no output moves by more than this, and not that the class stays.

@@ -18,7 +18,8 @@ Task = Literal["certify", "predict", "attack"]
 
 class DataKeywords(TypedDict, total=False):
     text_column: str | Sequence[str]
-    label_column: str | None
+    label_column: str | Sequence[str] | None
+    label_separator: str
     keep: Sequence[str]
     header: bool
     format: str
@@ -34,6 +35,7 @@ class TextKeywords(TypedDict, total=False):
     samples: int
     confidence: float
     formula: str
+    unit: Literal["character", "word"]
     seed: int
 
 
@@ -64,12 +66,15 @@ class TrainKeywords(DataKeywords, total=False):
     learning_rate: float
     optimizer: "GradientTransformation"
     sample_weight: Iterable[float]
-    validation: float | PathLike | tuple[Iterable[str], Iterable[int | str]]
+    validation: float | PathLike | tuple[Iterable[str], Iterable[Any]]
     class_names: ClassNames
     out: PathLike | None
     checkpoint_seconds: float
     progress: bool
     recipe: str
+    flag: int | str | Sequence[int | str]
+    false_positives: float
+    unit: Literal["character", "word"]
     train_k: float
     deletion: float
     window: int

@@ -38,6 +38,8 @@ def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, A
     source = open_clips(inputs, {"label_column": "label"} | take_data_keywords(options), "train", labels)
     settings, (clips, _, splits, _) = AudioOptions.checked(options, "clips"), source.listing
     classes, targets = session.classes((rows.labels for rows in source.batches()), source)
+    if classes.is_multi_label:
+        raise LipjaxError("a clip has one label; several are for texts")
     weights = session.weights(targets, classes)
     kept, held_out = (rows[weights[rows] > 0] for rows in _split(splits, targets, settings))
     if missing := set(range(len(classes.labels))) - set(targets[kept].tolist()):

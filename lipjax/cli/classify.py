@@ -119,7 +119,8 @@ def predict(**chosen: Any) -> int:
 @_shared
 @panel(
     "rs-del",
-    ("--deletion", float, "The chance of deleting a character.", "as trained, or 0.9"),
+    ("--unit", str, "What it deletes: character or word.", "the model's"),
+    ("--deletion", float, "The chance of deleting one.", "as trained, or 0.9"),
     ("--samples", int, "Noisy copies of each text.", "4000"),
     ("--confidence", float, "The level at which a radius holds.", "0.95"),
     ("--formula", str, "cert-ed or rs-del.", "cert-ed"),

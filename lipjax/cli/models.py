@@ -6,7 +6,7 @@ import rich_click as click
 
 import lipjax
 from lipjax.cli import options, summary
-from lipjax.cli.options import DELTA, DOMAIN, EPSILON, Name, given, option, panel
+from lipjax.cli.options import DELTA, DOMAIN, EPSILON, MANY, Name, given, option, panel
 from lipjax.cli.terminal import note
 
 
@@ -21,6 +21,11 @@ def _share_or_table(typed: str) -> float | str:
 @click.argument("data", nargs=-1, required=True, type=Name, help=options.DATA_HELP)
 @options.model_folder
 @option("--arch", str, "Texts: vote, lipslev, attention or words. Clips: spectrogram or waveform.", "the first")
+@option(
+    "--flag", str, "Make a filter for this class or label, which no added text can remove.", metavar="CLASS", **MANY
+)
+@option("--false-positives", float, "The share of other rows that a flag may be raised on.", "0.01")
+@option("--unit", str, "What the radius counts edits of: character or word.", "character")
 @option("--recipe", str, "certified, or paper for LipsLev as published.", "certified")
 @option("--seed", int, "The same seed gives the same model.", "0")
 @option("--validation", _share_or_table, "The share of rows held out, or your table.", "0.05", metavar="SHARE|TABLE")

@@ -71,7 +71,8 @@ ENCODING = ("--encoding", str, "Such as cp1252 or utf-16.", "utf-8")
 tables = panel(
     "Tables",
     ("--text-column", str, "The column of texts. Repeat it to join several.", "text", MANY),
-    ("--label-column", str, "The column of labels.", "label"),
+    ("--label-column", str, "The column of labels. Repeat it for several of 0 and 1.", "label", MANY),
+    ("--label-separator", str, "What stands between several labels in one cell."),
     ("--no-header", bool, "The columns have no names. Call them 1, 2 and so on."),
     ("--format", str, "csv, json, jsonl, parquet, xlsx or lines.", "by the suffix"),
     ENCODING,

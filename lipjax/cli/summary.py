@@ -41,26 +41,37 @@ def _show_by_budget(title: str, budgets: Sequence[float], shares: Mapping[str, I
     console().print(table)
 
 
-def _show_by_class(budgets: Sequence[float], classes: list[tuple[str, int, list[float]]]) -> None:
-    """Each class has its name, rows and shares. Those that do worst go first, so that none hides behind the others."""
-    headers = ["clean", *(f"k = {size}" if _unit(budgets) == "k" else f"at {size}" for size in budgets[1:4])]
+def _show_by_class(budgets: Sequence[float], classes: Mapping[str, Mapping[str, Any]]) -> None:
+    """From each name to its figures. Those that do worst go first, so that none hides behind the others."""
+    rated = ["precision", "false_positives"] * any("precision" in one for one in classes.values())
+    sizes = [f"k = {size}" if _unit(budgets) == "k" else f"at {size}" for size in budgets[1:4]]
+    headers = ["recall" if rated else "clean", *sizes, *(name.replace("_", " ") for name in rated)]
     table = _table("class", _numbers("rows"), *map(_numbers, headers))
-    for name, rows, shares in sorted(classes, key=lambda entry: entry[2])[:_MOST_CLASSES_SHOWN]:
-        table.add_row(plain(name), f"{rows:,}", *map(_percent, shares[:4]))
+    ranked = sorted(
+        ((name, one) for name, one in classes.items() if one["rows"]), key=lambda x: x[1]["verified_accuracy"]
+    )
+    for name, one in ranked[:_MOST_CLASSES_SHOWN]:
+        rates = (_percent(one[rate]) if rate in one else "" for rate in rated)
+        table.add_row(plain(name), f"{one['rows']:,}", *map(_percent, one["verified_accuracy"][:4]), *rates)
     console().print()
     console().print(table)
-    if len(classes) > _MOST_CLASSES_SHOWN:
-        console().print(f"The other {len(classes) - _MOST_CLASSES_SHOWN:,} classes do better.")
+    if len(ranked) > _MOST_CLASSES_SHOWN:
+        console().print(f"The other {len(ranked) - _MOST_CLASSES_SHOWN:,} classes do better.")
+    if rated and sizes:
+        console().print("Under each k stands the verified recall.")
+
+
+def _about(model: "lipjax.Model", unit: str | None) -> str:
+    return (
+        ", word edits" * (unit == "word") + ". A row is right if all its labels are" * model.class_table.is_multi_label
+    )
 
 
 def show_validation(model: "lipjax.Model") -> None:
     if figures := model.provenance.get("validation"):
-        title = f"{figures['rows']:,} validation rows, method {figures['method']}"
+        title = f"{figures['rows']:,} validation rows, method {figures['method']}{_about(model, figures.get('unit'))}"
         _show_by_budget(title, figures["budgets"], {"verified accuracy": figures["verified_accuracy"]})
-        parts = zip(model.class_names, figures["by_class"], strict=True)
-        _show_by_class(
-            figures["budgets"], [(name, x["rows"], x["verified_accuracy"]) for name, x in parts if x["rows"]]
-        )
+        _show_by_class(figures["budgets"], dict(zip(model.class_names, figures["by_class"], strict=True)))
 
 
 def show_free_changes(model: Any) -> None:
@@ -81,11 +92,17 @@ def show_outcome(outcome: "lipjax.Summary", model: "lipjax.Model") -> None:
         title = f"{tally.rows:,} rows" + f", of which only {tally.scored:,} are scored" * (
             0 < tally.scored < tally.rows
         )
-        _show_by_budget(title + (f", method {method}" if method else ""), outcome.budgets, outcome.shares())
+        title += f", method {method}" * bool(method) + _about(model, outcome.unit)
+        _show_by_budget(title, outcome.budgets, outcome.shares())
     if outcome.shares().keys() & {"verified accuracy", "accuracy"}:
-        parts = ((names[outcome.labels[label]], part) for label, part in outcome.by_class().items())
-        _show_by_class(outcome.budgets, [(name, part.rows, part.verified_accuracy().tolist()) for name, part in parts])
-    if outcome.claim and (tally.scored if outcome.kind == "text" else tally.rows):
+        rates = outcome.rates()
+        classes = {
+            names[outcome.labels[label]]: {"rows": part.rows, "verified_accuracy": part.verified_accuracy().tolist()}
+            | rates.get(label, {})
+            for label, part in outcome.by_class().items()
+        }
+        _show_by_class(outcome.budgets, classes)
+    if outcome.claim and tally.rows and (tally.scored or outcome.kind != "text" or "threat" in outcome.columns):
         console().print(f"\n{outcome.claim}", soft_wrap=True)
     if "own_prediction" in outcome.columns:
         share = f"{outcome.overruled:,} of {tally.rows:,} rows ({_percent(outcome.overruled / tally.rows)})"
@@ -111,14 +128,20 @@ def mark_edits(text: str, witness: str) -> Text:
     return Text.assemble(*((f"{before}{part}{after}", style) for part, before, after, style in segments))
 
 
+def _named(prediction: Any, model: "lipjax.Model") -> str:
+    names = dict(zip(model.classes, model.class_names, strict=True))
+    labels = prediction if isinstance(prediction, list) else [prediction]
+    return plain(", ".join(names.get(label, "(abstains)") for label in labels) or "(none)")
+
+
 def show_rows(rows: Sequence[Mapping[str, Any]], model: "lipjax.Model") -> None:
-    names, source = dict(zip(model.classes, model.class_names, strict=True)), model.input_column
+    source = model.input_column
     formats = {"margin": ".2f", "radius": "", "verdict": "", "largest_epsilon": ".3g"}
     formats = {name: style for name, style in formats.items() if name in rows[0]}
     table = _table(Column(source, overflow="fold"), "prediction", *map(_numbers, formats))
     for row in rows:
         cells = [format(row[name], style) for name, style in formats.items()]
-        table.add_row(shortened(row[source]), plain(names.get(row["prediction"], "(abstains)")), *cells)
+        table.add_row(shortened(row[source]), _named(row["prediction"], model), *cells)
     console().print(table)
     for number, row in enumerate(rows, 1):
         if "witness_distance" in row:
@@ -131,7 +154,8 @@ def _show_witness(row: Mapping[str, Any], subject: str, model: "lipjax.Model") -
         if radius != row["max_k"]:
             console().print(f"\n{subject} has no known witness within {row['max_k']} edits, and no proof for so many.")
         return
-    other = plain(model.class_names[model.predict([witness])[0]])
+    other = _named(next(lipjax.stream(model, [witness, ""], "predict"))["prediction"][0].as_py(), model)
+    kind = "word " * row.get("threat", "").startswith("word")
     verdict = "" if radius is None else " The radius is exact." if distance == radius + 1 else " Fewer may do."
-    console().print(f"\n{subject} becomes {other} after {distance} edit{'s' * (distance > 1)}.{verdict}")
+    console().print(f"\n{subject} becomes {other} after {distance} {kind}edit{'s' * (distance > 1)}.{verdict}")
     console().print(mark_edits(row["text"], witness), soft_wrap=True)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lipjax.data.label_sets import as_cell, from_indicators
+from lipjax.data.rows import Labels
 from lipjax.errors import LipjaxError
 
 EVERY_COLUMN = "*"
@@ -57,8 +59,8 @@ class Located(NamedTuple):
 class Columns:
     text: str | Sequence[str] | None = None
     """The column that the user has named, or several that are joined."""
-    label: str | None = "label"
-    """None ignores any labels."""
+    label: str | tuple[str, ...] | None = "label"
+    """None ignores any labels. Several columns each hold 0 or 1."""
     label_required: bool = False
     keep: tuple[str, ...] = ()
     has_header: bool = True
@@ -66,6 +68,10 @@ class Columns:
     format: str | None = None
     """It overrides the file's suffix."""
     encoding: str | None = None
+    separator: str | None = None
+    """Between the labels in one cell."""
+    indicators: tuple[str, ...] = ()
+    """Label columns to read if the table has them all, and no other."""
     is_result: bool = False
     """Whether lipjax wrote it, so that nothing in its layout calls for a note."""
 
@@ -73,16 +79,31 @@ class Columns:
     def texts(self) -> tuple[str, ...]:
         return (str(self.text),) if isinstance(self.text, str | int) else tuple(self.text or ["text"])
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.label if isinstance(self.label, tuple) else () if self.label is None else (self.label,)
+
+    def labelled(self, rows: Sequence[Sequence[Any]], places: Sequence[str]) -> Labels:
+        """From each row's cells in the label columns."""
+        names = () if not rows or len(rows[0]) == 1 else self.labels if self.labels[1:] else self.indicators
+        cells = [
+            from_indicators(row, names, place) if names else as_cell(row[0], place, self.separator)
+            for row, place in zip(rows, places, strict=True)
+        ]
+        return Labels.of(cells, places, names)
+
     def locate(self, header: Sequence[str]) -> Located:
         no_header = ", or give its number and --no-header" if self.has_header else ", by its number"
         texts = tuple(_find(header, name, f"--text-column{no_header}", required=True) or 0 for name in self.texts)
-        label = None if self.label is None else _find(header, self.label, "--label-column", self.label_required)
-        if label in texts:
-            raise LipjaxError(f"the column {self.label!r} cannot be both the text and the label")
-        others = [name for index, name in enumerate(header) if index not in (*texts, label) and name.strip()]
+        label = [_find(header, name, "--label-column", self.label_required) for name in self.labels]
+        label = [_find(header, name, "", required=False) for name in self.indicators] if None in label else label
+        labels = () if None in label else tuple(index or 0 for index in label)
+        if both := set(labels) & set(texts):
+            raise LipjaxError(f"the column {header[min(both)]!r} cannot be both the text and the label")
+        others = [name for index, name in enumerate(header) if index not in (*texts, *labels) and name.strip()]
         wanted = others if EVERY_COLUMN in self.keep else self.keep
         kept = {name: _find(header, name, "--keep", required=True) or 0 for name in wanted}
-        return Located(texts, () if label is None else (label,), kept)
+        return Located(texts, labels, kept)
 
     def numbered(self, count: int) -> list[str]:
         """The header of a table that has none. A single column is the text."""

@@ -30,7 +30,7 @@ def _names(row: Cells, wanted: Sequence[str]) -> bool:
 
 def names_label(row: Cells, columns: Columns) -> bool:
     """A cell of data may happen to say `text`, but not beside one that says `label`."""
-    return _names(row, [columns.label or "label"]) or len(columns.texts) > 1
+    return _names(row, columns.labels or ["label"]) or len(columns.texts) > 1
 
 
 def is_named(row: Cells, columns: Columns) -> bool:

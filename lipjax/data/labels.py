@@ -13,7 +13,7 @@ from lipjax.errors import LipjaxError
 from lipjax.keywords import ClassNames
 
 Label = int | str
-MAX_CLASSES = 1000
+MAX_CLASSES, MAX_LABELS = 1000, 200
 
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0+)?")
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[+-][0-9]{1,2})?")
@@ -93,6 +93,10 @@ class Classes:
     labels: tuple[Label, ...]
     names: tuple[str, ...]
     """What the terminal shows. Result files keep the labels."""
+    is_multi_label: bool = False
+    """Whether a row can have any number of them."""
+    others: tuple[Label, ...] = ()
+    """Further labels and names that stand for the first class."""
 
     def __post_init__(self) -> None:
         if len(distinct([as_label(label, "a class") for label in self.labels])) != len(self.labels):
@@ -105,7 +109,7 @@ class Classes:
     @cached_property
     def _spellings(self) -> tuple[dict[str, int], dict[str, int | None]]:
         exact = {str(label): index for index, label in enumerate(self.labels)}
-        loose: dict[str, int | None] = {}
+        loose: dict[str, int | None] = dict.fromkeys(map(_loose, self.others), 0)
         for spellings in (self.names, self.labels):  # Labels win over names.
             level: dict[str, int | None] = {}
             for index, spelling in enumerate(map(_loose, spellings)):
@@ -117,6 +121,12 @@ class Classes:
         """The class that a label or a display name stands for. Letter case counts only to tell classes apart."""
         exact, loose = self._spellings
         return exact.get(str(label), loose.get(_loose(label)))
+
+    def against_the_rest(self, index: int) -> "Classes":
+        """Two classes, of which this one is the second."""
+        rest = [one for spellings in (self.labels, self.names) for at, one in enumerate(spellings) if at != index]
+        label, name = self.labels[index], self.names[index]
+        return Classes((f"not {label}", str(label)), (f"not {name}", name), others=tuple(dict.fromkeys(rest)))
 
     def listing(self) -> str:
         return ", ".join(map(repr, self.labels[:10])) + (", ..." if len(self.labels) > 10 else "")

@@ -16,7 +16,7 @@ from lipjax.data.columns import Columns, Record
 from lipjax.data.rows import Labels, Rows
 from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables, expanded
 from lipjax.data.tables import BATCH_ROWS, format_by_suffix, in_batches
-from lipjax.data.values import as_labels, as_list, as_texts
+from lipjax.data.values import as_cells, as_list, as_texts
 from lipjax.errors import LipjaxError
 from lipjax.keywords import DataKeywords, PathLike, given
 from lipjax.notes import note
@@ -34,7 +34,11 @@ def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
 def _columns(options: Mapping[str, Any]) -> Columns:
     layout = options.get("header", True), options.get("format"), options.get("encoding")
     label, kept = options.get("label_column", "label"), _listed(options.get("keep", ()))
-    return Columns(options.get("text_column"), label, "label_column" in options, kept, *layout)
+    label = label if label is None else several if (several := _listed(label))[1:] else several[0]
+    if options.get("label_separator") == "":
+        raise LipjaxError("the label separator is empty; give the character between labels")
+    ways = options.get("label_separator"), options.get("indicators", ())
+    return Columns(options.get("text_column"), label, "label_column" in options, kept, *layout, *ways)
 
 
 def _selection(options: Mapping[str, Any]) -> Selection:
@@ -82,7 +86,7 @@ def _names_data(text: str) -> bool:
 
 def _plain_texts(data: Any) -> Iterator[Rows]:
     texts = (text.as_py() if isinstance(text, pa.Scalar) else text for text in data)
-    batches = in_batches(Record(f"text {index}", text, (), {}) for index, text in enumerate(texts))
+    batches = in_batches((Record(f"text {index}", text, (), {}) for index, text in enumerate(texts)), Columns())
     first = next(batches)
     # Opening them unasked would let a text name any file.
     if len(first.items) and not isinstance(data, pa.Array) and all(_names_data(text.as_py()) for text in first.items):
@@ -93,8 +97,8 @@ def _plain_texts(data: Any) -> Iterator[Rows]:
     yield from chain([first], batches)
 
 
-def _labels_for(items: Sequence[Any], labels: Any, kind: str) -> list[Any]:
-    if len(labels := as_labels(labels)) != len(items):
+def _labels_for(items: Sequence[Any], labels: Any, kind: str, separator: str | None = None) -> list[Any]:
+    if len(labels := as_cells(labels, separator)) != len(items):
         raise LipjaxError(f"there are {len(items)} {kind} but {len(labels)} labels")
     return labels
 
@@ -102,7 +106,9 @@ def _labels_for(items: Sequence[Any], labels: Any, kind: str) -> list[Any]:
 def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Source:
     """`options` are `DataKeywords`, and `usual_split` is for a data set that names none."""
     if labels is not None:
-        rows = Rows(texts := as_texts(data), Labels.of(_labels_for(texts, labels, "texts")))
+        rows = Rows(
+            texts := as_texts(data), Labels.of(_labels_for(texts, labels, "texts", options.get("label_separator")))
+        )
         return Batched(lambda: rows.in_steps(BATCH_ROWS))
     names, columns = _names(data), _columns(options)
     if names and names[0].startswith(TFDS_PREFIX):

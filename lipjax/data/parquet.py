@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lipjax.data.columns import Columns, joined_text
-from lipjax.data.labels import as_label
 from lipjax.data.rows import Labels, Rows, check_text, text_column
 from lipjax.data.texts import sizes
 
@@ -44,15 +43,20 @@ def _texts(columns: list[pa.Array], first: int) -> pa.Array:
     return column
 
 
-def _labels(column: pa.Array, first: int) -> Labels:
-    column = _decoded(column)
-    if column.null_count or pa.types.is_nested(column.type):
-        return Labels.of([as_label(label, f"row {row}") for row, label in enumerate(column.to_pylist(), first)])
-    encoded = column.dictionary_encode()
-    index = encoded.indices.to_numpy()
-    rows = first + np.searchsorted(np.maximum.accumulate(index), np.arange(len(encoded.dictionary)))
-    places = [f"row {row}" for row in rows]
-    return Labels(list(map(as_label, encoded.dictionary.to_pylist(), places)), index, places)
+def _labels(cells: list[pa.Array], first: int, columns: Columns) -> Labels:
+    """Each distinct row of cells is read once."""
+    index = np.zeros(len(cells[0]), np.int64)
+    for column in map(_decoded, cells):
+        if pa.types.is_nested(column.type):
+            codes: dict[str, int] = {}
+            own = np.array([codes.setdefault(repr(cell), len(codes)) for cell in column.to_pylist()], np.int64)
+        else:
+            own = column.dictionary_encode("encode").indices.to_numpy()
+        index = pa.array(index * (len(own) + 1) + own).dictionary_encode().indices.to_numpy().astype(np.int64)
+    rows = np.searchsorted(np.maximum.accumulate(index), np.arange(index.max(initial=-1) + 1))
+    distinct = list(zip(*(column.take(rows).to_pylist() for column in cells), strict=True))
+    labels = columns.labelled(distinct, [f"row {row}" for row in first + rows])
+    return labels._replace(index=labels.index[index])
 
 
 def _sizes(column: pa.Array) -> np.ndarray:
@@ -95,7 +99,7 @@ def read_parquet(path: Path, groups: list[int], columns: Columns, most_rows: int
             step = most_bytes if filled.max(initial=0) > 2 * most_bytes else np.inf
             for start, end in pairwise([0, *np.flatnonzero(np.diff(filled // step)) + 1, len(whole)]):
                 batch = {index: whole[header[index]][start:end] for index in (*texts, *label, *kept.values())}
-                labels = _labels(batch[label[0]], first) if label else None
+                labels = _labels([batch[index] for index in label], first, columns) if label else None
                 table = {name: batch[index].cast(schema.field(index).type) for name, index in kept.items()}
                 items, weight = (
                     _texts([batch[index] for index in texts], first),

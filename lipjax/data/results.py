@@ -17,6 +17,8 @@ import pyarrow.parquet as pq
 
 from lipjax.data.atomic import replacing, require_replaceable, start_of
 from lipjax.data.columns import EVERY_COLUMN, Columns
+from lipjax.data.label_sets import SEPARATOR
+from lipjax.data.labels import Label
 from lipjax.data.rows import Rows
 from lipjax.data.sources import Tables
 from lipjax.data.tables import FORMATS
@@ -31,7 +33,10 @@ _HARMLESS = r"^[+\-]?[0-9.]*$"
 _KINDS = dict.fromkeys(("margin", "epsilon", "delta", "confidence", "seconds"), pa.float64())
 _KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | {"correct": pa.bool_()}
 _OWN = {*_KINDS, "input", "prediction", "label", "witness", "method", "verdict", "verifier", "domain", "model"}
-_OWN |= {"own_prediction"}
+_OWN |= {"own_prediction", "threat"}
+_FOR_EACH_LABEL = re.compile(r"(margin|radius|witness_distance|correct|threat)_(.+)", re.DOTALL)
+PADDING = " and any padding"
+"""Ends the `threat` of a row that no added text can change."""
 INSTANCE_COLUMNS = ("network", "property", "verifier", "verdict", "seconds", "detail", "witness")
 
 
@@ -41,15 +46,34 @@ def as_table(columns: Mapping[str, Any]) -> pa.Table:
     def column(name: str, values: Any) -> Any:
         if np.isscalar(values):
             return pa.repeat(pa.scalar(values, _KINDS.get(name)), len(columns["prediction"]))
-        return pa.array(values, _KINDS.get(name, pa.string())) if isinstance(values, list) else values
+        is_untyped = isinstance(values, list) or name.startswith(("witness_distance", "threat"))
+        return pa.array(values, _KINDS.get(_general(name), pa.string()), from_pandas=True) if is_untyped else values
 
     return pa.table({name: column(name, values) for name, values in columns.items()})
+
+
+def label_lists(is_on: np.ndarray, labels: Sequence[Label]) -> pa.Array:
+    """From [rows, labels] to each row's list."""
+    offsets = np.append(0, np.cumsum(np.count_nonzero(is_on, axis=1))).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.array(labels).take(np.nonzero(is_on)[1]))
+
+
+def _joined(column: Any) -> Any:
+    """Lists of labels as a cell of text has them."""
+    import pyarrow.compute as pc
+
+    return pc.binary_join(column.cast(pa.list_(pa.string())), SEPARATOR) if pa.types.is_list(column.type) else column
+
+
+def _general(name: str) -> str:
+    """The column whose values one label's column has."""
+    return match[1] if (match := _FOR_EACH_LABEL.fullmatch(name)) else name
 
 
 def own_columns(table: pa.Table) -> pa.Table:
     """Without the kept columns, which may have any name, and with the column of inputs as `input`."""
     names = table.schema.names[max(table.schema.get_field_index("prediction") - 1, 0) :]
-    return table.select(names).rename_columns(["input", *names[1:]])
+    return pa.table([_joined(table[name]) for name in names], ["input", *names[1:]])
 
 
 def _as_plain_text(column: Any) -> Any:
@@ -73,7 +97,10 @@ class _DelimitedWriter:
     @staticmethod
     def _plain(table: pa.Table) -> pa.Table:
         names = _as_plain_text(pa.array(table.schema.names)).to_pylist()
-        return pa.table([_as_plain_text(column) for column in table.columns], names)
+        columns = [
+            _joined(table[name]) if name in ("prediction", "label") else table[name] for name in table.schema.names
+        ]
+        return pa.table(list(map(_as_plain_text, columns)), names)
 
     def write_table(self, table: pa.Table) -> None:
         self._writer.write_table(self._plain(table))
@@ -149,7 +176,7 @@ def _is_result(path: Path) -> bool:
     if names[-2:] != ["model", "lipjax"] or "prediction" not in names:
         return tuple(names) == INSTANCE_COLUMNS
     source, *computed = names[max(names.index("prediction") - 1, 0) : -1]
-    return source in ("text", "file") and set(computed) <= {*_OWN, "cut", "reason", "largest_epsilon"}
+    return source in ("text", "file") and set(map(_general, computed)) <= {*_OWN, "cut", "reason", "largest_epsilon"}
 
 
 def require_result_path(path: Path, force: bool, *inputs: Path, piped: Sequence[Path] = ()) -> None:
@@ -218,7 +245,7 @@ def _as_written(column: Any) -> Any:
 def _typed(name: str, column: Any, is_delimited: bool) -> Any:
     import pyarrow.compute as pc
 
-    kind = _KINDS.get(name, pa.string())
+    kind = _KINDS.get(_general(name), pa.string())
     if is_delimited and kind == pa.string():  # An abstention is an empty cell.
         return (
             pc.if_else(pc.equal(column, ""), None, _as_written(column)) if name == "prediction" else _as_written(column)
@@ -228,15 +255,15 @@ def _typed(name: str, column: Any, is_delimited: bool) -> Any:
         column = pc.if_else(pc.equal(column, ""), None, column)
         # A spreadsheet or pandas may have saved it again, with decimal commas or with 2.0 for 2.
         column = column if kind == pa.bool_() else pc.replace_substring(column, ",", ".").cast(pa.float64())
-    return column.cast(kind)
+    return _joined(column).cast(kind)
 
 
 def _as_result(rows: Rows, is_delimited: bool) -> pa.Table:
     """Kept columns come before `prediction`, and may have any name."""
     kept = {} if rows.kept is None else dict(zip(rows.kept.schema.names, rows.kept.columns, strict=True))
-    named = [(name.strip().lower().replace(" ", "_"), column) for name, column in kept.items()]
+    named = [(x if _general(x) != x else x.strip().lower().replace(" ", "_"), column) for x, column in kept.items()]
     first = max((index for index, (name, _) in enumerate(named) if name == "prediction"), default=0)
-    columns = {name: column for name, column in named[first:] if name in _OWN} | {"input": rows.items}
+    columns = {name: column for name, column in named[first:] if _general(name) in _OWN} | {"input": rows.items}
     return pa.table({name: _typed(name, column, is_delimited) for name, column in columns.items()})
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from lipjax.data.label_sets import Cell, as_set, indicator_width
 from lipjax.data.labels import Label
 from lipjax.data.texts import MAX_CHARACTERS, sizes, utf8_bytes
 from lipjax.errors import LipjaxError
@@ -15,17 +16,22 @@ from lipjax.errors import LipjaxError
 class Labels(NamedTuple):
     """Row i has the label `distinct[index[i]]`."""
 
-    distinct: list[Label]
+    distinct: list[Cell]
     index: np.ndarray  # type: ignore[assignment]
     places: list[str]
     """Where each distinct label first stands."""
+    declared: tuple[Label, ...] = ()
+    """The labels that have a column of their own."""
 
     @classmethod
-    def of(cls, labels: Sequence[Label], places: Sequence[str] = ()) -> "Labels":
+    def of(cls, labels: Sequence[Cell], places: Sequence[str] = (), declared: tuple[Label, ...] = ()) -> "Labels":
         codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
         index = np.fromiter(map(codes.__getitem__, labels), np.int32, len(labels))
         first = np.unique(index, return_index=True)[1]
-        return cls(list(codes), index, [places[row] if places else f"labels[{row}]" for row in first])
+        distinct = list(codes)
+        if width := indicator_width(distinct) * (not declared):
+            distinct, declared = [tuple(np.flatnonzero(as_set(cell)).tolist()) for cell in distinct], (*range(width),)
+        return cls(distinct, index, [places[row] if places else f"labels[{row}]" for row in first], declared)
 
     def within(self, name: str) -> "Labels":
         return self._replace(places=[f"{name}: {place}" for place in self.places])

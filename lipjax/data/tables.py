@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from lipjax.data.columns import Columns, Record
 from lipjax.data.delimited import first_lines, holds_table, read_delimited
-from lipjax.data.labels import Label, as_label
 from lipjax.data.parquet import parts_of, read_parquet
 from lipjax.data.records import read_json_array, read_json_lines, read_lines, read_sheet
-from lipjax.data.rows import Labels, Rows, check_text, text_column
+from lipjax.data.rows import Rows, check_text, text_column
 from lipjax.data.text_files import decoded
 from lipjax.data.text_folders import list_texts, read_texts
 from lipjax.errors import LipjaxError
@@ -40,10 +39,10 @@ def format_by_suffix(name: str) -> str | None:
     return next((format for format, suffixes in FORMATS.items() if suffix in suffixes), None)
 
 
-def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
+def in_batches(records: Iterator[Record], columns: Columns) -> Iterator[Rows]:
     """At least one batch."""
     texts: list[str] = []
-    labels: list[Label] = []
+    labels: list[tuple[Any, ...]] = []
     places: list[str] = []
     kept: list[dict[str, Any]] = []
     characters = 0
@@ -52,7 +51,7 @@ def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
         names = dict.fromkeys(chain.from_iterable(kept))
         try:
             table = pa.table({name: [cells.get(name) for cells in kept] for name in names}) if names else None
-            return Rows(text_column(texts), Labels.of(labels, places) if labels else None, table)
+            return Rows(text_column(texts), columns.labelled(labels, places) if labels else None, table)
         except UnicodeEncodeError as error:
             raise LipjaxError("a text holds half of a surrogate pair, which no table can store") from error
 
@@ -62,7 +61,7 @@ def in_batches(records: Iterator[Record]) -> Iterator[Rows]:
             texts, labels, places, kept, characters = [], [], [], [], 0
         texts.append(check_text(text, place))
         if label:
-            labels.append(as_label(label[0], place))
+            labels.append(label)
             places.append(place)
         kept.append(cells)
         characters += len(text)
@@ -153,7 +152,7 @@ class Table:
                 yield rows._replace(weight=rows.weight * self.size)
             return
         done = 0
-        for rows in in_batches(self._records()):
+        for rows in in_batches(self._records(), self._columns):
             position = self.size if self._raw.closed else self._raw.tell()
             yield rows._replace(weight=len(rows.items) if self.format == "folder" else position - done)
             done = position

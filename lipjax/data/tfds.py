@@ -84,7 +84,9 @@ class _Split:
 
     def label(self, columns: Columns) -> str | None:
         """Hidden test labels are all -1, and count as none."""
-        name = columns.label and self.feature("ClassLabel", columns.label, "--label-column", columns.label_required)
+        name = columns.label and self.feature(
+            "ClassLabel", str(columns.label), "--label-column", columns.label_required
+        )
         return name if name and len(self.examples) and self.examples[0][name] >= 0 else None
 
     def class_names(self, label: str | None) -> dict[int, str] | None:
@@ -133,7 +135,7 @@ class TfdsTexts(Source):
             yield Record(place, text, (int(example[self._label]),) if self._label else (), kept)
 
     def _batches(self, start: int) -> Iterator[Rows]:
-        return (rows._replace(weight=len(rows.items)) for rows in in_batches(self._records(start)))
+        return (rows._replace(weight=len(rows.items)) for rows in in_batches(self._records(start), Columns()))
 
     def parts(self) -> list[Callable[[], Iterable[Rows]]]:
         return [partial(self._batches, start) for start in range(0, max(len(self._data.examples), 1), BATCH_ROWS)]

@@ -81,8 +81,16 @@ def _grids(
     for run in runs:
         own = [k for k in budgets if k <= run.tally.n_budgets]
         parts = sorted(run.by_class().items())
-        by_class: list[list[object]] = [[label, f"{part.rows:,}", *_cells(run, part, own)] for label, part in parts]
-        details.append((run, Grid(["class", "rows", *names[: len(own)]], by_class)))
+        rates = run.rates()
+        more = ["precision", "false_positives"] * bool(rates)
+        by_class: list[list[object]] = [
+            [f"{label}, under any padding" if label in run.flags else label, f"{part.rows:,}", *_cells(run, part, own)]
+            + [f"{100 * rates[label][name]:.1f}" if label in rates else "" for name in more]
+            for label, part in parts
+        ]
+        details.append(
+            (run, Grid(["class", "rows", *names[: len(own)], *(x.replace("_", " ") for x in more)], by_class))
+        )
     return Grid(["run", *extra, "rows", "% is", *names], rows), details
 
 
@@ -96,7 +104,8 @@ def _text_section(runs: Sequence[Summary], title: str, meaning: str, y_label: st
     most = max(run.tally.n_budgets for run in runs)
     budgets = sorted({most, *(k for k in _BUDGETS_SHOWN if k < most)})
     names = [f"k = {k}" if k else "clean" for k in budgets]
-    return Section(title, meaning, chart(lines, "character edits, k", y_label), *_grids(runs, budgets, names))
+    title += " under word edits" * (runs[0].unit == "word")
+    return Section(title, meaning, chart(lines, f"{runs[0].unit} edits, k", y_label), *_grids(runs, budgets, names))
 
 
 def _proved_texts(runs: Sequence[Summary]) -> Section:
@@ -157,7 +166,9 @@ def render(runs: Sequence[Summary]) -> str:
     makers = {"text": _proved_texts, "statistical": _smoothed_texts, "speech": _clips, "verify": _instances}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
-        sections = [make(own) for kind, make in makers.items() if (own := [run for run in runs if run.kind == kind])]
+        # Radii that count different edits share no axis.
+        kinds = sorted({(run.kind, run.unit) for run in runs}, key=lambda kind: (list(makers).index(kind[0]), kind))
+        sections = [makers[kind[0]]([run for run in runs if (run.kind, run.unit) == kind]) for kind in kinds]
     environment = Environment(loader=PackageLoader("lipjax.reporting", "."), autoescape=True, trim_blocks=True)
     helpers: dict[str, Any] = {
         "plain": plain,

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from lipjax.data.atomic import replacing, require_replaceable, start_of
-from lipjax.data.results import as_table, own_columns, read_results
+from lipjax.data.results import as_table, label_lists, own_columns, read_results
 from lipjax.errors import LipjaxError
 from lipjax.keywords import PathLike
 from lipjax.reporting.page import render
@@ -42,8 +42,10 @@ def _summary(name: str, result: Any, encoding: str | None) -> Summary:
         getattr(result, "columns", None)
     ):  # It does not hold its inputs, so a witness cannot be set against one.
         columns = {name: values for name, values in result.columns().items() if name != "witness"}
-        columns["prediction"] = pa.array(result.prediction, mask=result.prediction < 0)
-        return summarise(name, [as_table(columns | {"input": [f"row {row}" for row in range(len(result))]})])
+        labels, chosen = getattr(result, "labels", ()), result.prediction
+        columns["prediction"] = label_lists(chosen, labels) if labels else pa.array(chosen, mask=chosen < 0)
+        inputs = {"text": [f"row {row}" for row in range(len(result))]}
+        return summarise(name, [own_columns(as_table(inputs | columns))])
     if not isinstance(result, pa.Table | Iterator | list):
         raise LipjaxError(f"{name}: is not a result of certify, attack, run or stream, or the path of one")
     return summarise(name, map(own_columns, [result] if isinstance(result, pa.Table) else result))

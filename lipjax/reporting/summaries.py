@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lipjax.data.label_sets import rates
 from lipjax.data.labels import MAX_CLASSES, Classes
+from lipjax.data.results import PADDING
 from lipjax.errors import LipjaxError, require_range
 from lipjax.reporting.tally import UNKNOWN, Tally
 
@@ -17,10 +19,11 @@ _MOST_FRAGILE = 12
 _CONSTANT = ("method", "max_k", "confidence", "epsilon", "domain", "delta", "model", "lipjax", "verifier")
 
 
-def _reach(table: pa.Table) -> dict[str, np.ndarray]:
+def _reach(table: pa.Table, suffix: str = "") -> dict[str, np.ndarray]:
     """How many budgets each row is proved for, and the first that a witness breaks. A verdict speaks of one."""
     if "verdict" not in table.schema.names:
-        return {name: table[name].to_numpy() for name in ("radius", "witness_distance") if name in table.schema.names}
+        names = (name for name in ("radius", "witness_distance") if name + suffix in table.schema.names)
+        return {name: table[name + suffix].to_numpy() for name in names}
     verdict = table["verdict"].to_numpy()
     return {"radius": 1 * (verdict == "certified"), "witness_distance": np.where(verdict == "falsified", 1, np.nan)}
 
@@ -37,6 +40,8 @@ class Summary:
     Attributes:
         budgets: 0, then 1 to `max_k` edits or the one epsilon. Each list in `figures` has one entry for each.
         about: The columns that are the same in every row, such as `method`.
+        unit: What the edits of texts are of.
+        flags: The classes or labels that some row has under any padding.
         first_rows: As many rows of the result as `run` was asked to keep.
         remarks: How many clips were cut, and how many were not certified for each reason.
         requirements: For each gate its `rows`, the share that was `found`, and whether it is `met`.
@@ -52,6 +57,10 @@ class Summary:
         self.labels = {label: index for index, label in enumerate(classes.labels if classes else ())}
         self.tally, self.overruled = Tally(len(budgets), len(self.labels) or MAX_CLASSES), 0
         self.remarks, self.verdicts = Counter[str](), Counter[str]()
+        self.unit = "character"
+        self.flags: set[Any] = set()
+        self._switches: dict[str, Tally] = {}
+        """For each of several labels, the rows as off and on."""
         self.about: dict[str, Any] = {}
         self.columns: list[str] = []
         self.fragile: list[dict[str, Any]] = []
@@ -83,9 +92,25 @@ class Summary:
             scored = {"accuracy": tally.verified_accuracy()}
         return (scored if tally.scored else {}) | every
 
+    def of_class(self, label: Any) -> Tally:
+        """The rows that have a label. If they can have several, only its own decision counts."""
+        switch = self._switches.get(str(label))
+        return switch.of_class(1) if switch else self.tally.of_class(self.labels[label])
+
     def by_class(self) -> dict[Any, Tally]:
         """For each label that has rows."""
-        return {label: part for label, index in self.labels.items() if (part := self.tally.of_class(index)).rows}
+        return {label: part for label in self.labels if (part := self.of_class(label)).rows}
+
+    def rates(self) -> dict[Any, dict[str, float]]:
+        """Recall, precision and false positives of a flag, or of each of several labels."""
+        found = {}
+        for label, on in self.by_class().items():
+            if whole := self._switches.get(str(label), self.tally if label in self.flags else None):
+                hits, right = (round(part.verified_accuracy()[0] * part.scored) for part in (on, whole))
+                found[label] = rates(
+                    hits, on.rows - hits, whole.scored - on.rows - (right - hits), whole.scored - on.rows
+                )
+        return found
 
     def figures(self) -> dict[str, Any]:
         """What the command's `--json` prints. For instances, the count of each verdict."""
@@ -95,9 +120,11 @@ class Summary:
         def named(tally: Tally) -> dict[str, Any]:
             return {"_".join(re.findall(r"\w+", name)): shares.tolist() for name, shares in self.shares(tally).items()}
 
-        counts = {"rows": self.tally.rows, "scored": self.tally.scored}
+        counts: dict[str, Any] = {"rows": self.tally.rows, "scored": self.tally.scored}
         counts |= {"differs_from_own_prediction": self.overruled} if "own_prediction" in self.columns else {}
-        by_class = [{"label": label, "rows": part.rows} | named(part) for label, part in self.by_class().items()]
+        counts |= {"unit": self.unit} if "max_k" in self.about else {}
+        parts, own = self.by_class().items(), self.rates()
+        by_class = [{"label": label, "rows": part.rows} | named(part) | own.get(label, {}) for label, part in parts]
         lists = {
             name: rows for name, rows in (("results", self.first_rows), ("requirements", self.requirements)) if rows
         }
@@ -106,10 +133,23 @@ class Summary:
     def _targets(self, table: pa.Table) -> np.ndarray:
         if "correct" not in self.columns:
             return np.full(len(table), UNKNOWN)
+        if self._switches:
+            return np.where(table["correct"].is_valid(), 0, UNKNOWN)
         encoded = pc.if_else(table["correct"].is_valid(), table["label"], None).combine_chunks().dictionary_encode()
         codes = [self.labels.setdefault(label, len(self.labels)) for label in encoded.dictionary.to_pylist()]
         require_range("the number of labels", len(self.labels), 0, MAX_CLASSES)
         return np.array([*codes, UNKNOWN])[encoded.indices.fill_null(len(codes)).to_numpy()]
+
+    def _count_labels(self, table: pa.Table) -> None:
+        for label in (name.removeprefix("margin_") for name in self.columns if name.startswith("margin_")):
+            if label not in self._switches and label not in map(str, self.labels):
+                self.labels[label] = len(self.labels)
+            is_on, right = table[f"margin_{label}"].to_numpy() > 0, f"correct_{label}"
+            is_right = table[right].fill_null(False).to_numpy() if right in self.columns else is_on & False
+            targets = np.where(right in self.columns and table[right].is_valid(), is_on == is_right, UNKNOWN)
+            switch = self._switches.setdefault(label, Tally(self.tally.n_budgets, 2))
+            switch.add(is_on | True, is_right, targets, **_reach(table, f"_{label}"))
+            self.flags |= {one for one in self.labels if str(one) == label and f"threat_{label}" in self.columns}
 
     def _keep_fragile(self, table: pa.Table, candidates: np.ndarray) -> None:
         keys = [name for name in ("witness_distance", "radius", "margin") if name in self.columns]
@@ -130,9 +170,13 @@ class Summary:
             is_solved = pc.is_in(table["verdict"], pa.array(["sat", "unsat"]))
             self.solved_seconds += table["seconds"].filter(is_solved).drop_null().to_pylist()
             return
+        self._count_labels(table)
         targets, prediction = self._targets(table), table["prediction"]
+        if "threat" in self.columns:
+            self.unit = table["threat"][0].as_py().partition(" ")[0]
+            self.flags.update(prediction.filter(pc.ends_with(table["threat"], PADDING)).unique().to_pylist())
         is_right = table["correct"].fill_null(False).to_numpy() if "correct" in self.columns else targets < UNKNOWN
-        self.tally.add(prediction.is_valid().to_numpy(), is_right, targets, **_reach(table))
+        self.tally.add(prediction.is_valid().to_numpy() | bool(self._switches), is_right, targets, **_reach(table))
         if "own_prediction" in self.columns:
             self.overruled += pc.sum(pc.not_equal(prediction, table["own_prediction"]), min_count=0).as_py()
         if "cut" in self.columns:

@@ -52,6 +52,7 @@ def run(
         progress: Whether to show it on standard error.
         profile: A folder for a trace of the first rows.
         text_column: The column of texts, or several to join. `label_column` is that of labels, or None for none.
+        label_separator: What stands between several labels in one cell. Several label columns each hold 0 or 1.
         keep: Columns to copy to the result, or "*" for all.
         header: False if the columns have no names. They are then called "1", "2" and so on.
         format: In place of the suffix: csv, json, jsonl, parquet, xlsx or lines. `encoding` is UTF-8 by default.

@@ -1,40 +1,18 @@
 """From batches of input rows to batches of result rows, with reading and computing side by side."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 import lipjax
-from lipjax.data.labels import Classes, require_present, typed
 from lipjax.data.opening import take_data_keywords
 from lipjax.data.results import as_table
-from lipjax.data.rows import Labels, Rows, Share
+from lipjax.data.rows import Rows, Share
 from lipjax.errors import LipjaxError
-from lipjax.notes import note
-from lipjax.reporting.tally import UNKNOWN
+from lipjax.runs.scoring import Scoring
 from lipjax.runtime.stages import in_background
 from lipjax.store.model import Model
-
-
-def _match_labels(labels: Labels, classes: Classes, names: Mapping[Any, str]) -> tuple[np.ndarray, pa.Array]:
-    """Each distinct label's class index or UNKNOWN, and its spelling in the model."""
-    kind, targets, spelled = type(classes.labels[0]), [], []
-    for label, place in zip(labels.distinct, labels.places, strict=True):
-        # A data set that names its numbers may have them in another order than the model.
-        index = classes.index_of(names[label]) if label in names else None
-        index = classes.index_of(label) if index is None else index
-        if index is None:
-            require_present(label, place, classes.labels)
-        targets.append(UNKNOWN if index is None else index)
-        spelled.append(classes.labels[index] if index is not None else str(label) if kind is str else typed(label))
-        if type(spelled[-1]) is not kind:
-            raise LipjaxError(
-                f"{place} has the label {label!r:.40}, but the model knows only {classes.listing()}; "
-                "correct it, or leave labels out with --no-labels"
-            )
-    return np.array(targets, np.int16), pa.array(spelled, pa.array(classes.labels).type)
 
 
 class Pipeline:
@@ -48,22 +26,13 @@ class Pipeline:
         self.settings, reading = options | {"task": task}, take_data_keywords(options)
         self.job = model.job(task, **options)
         self.model, self.digest, self.source = model, model.digest(), model.open(data, reading)
-        self._needs_labels, self._has_named_unknown = needs_labels, False
+        self._needs_labels, self._scoring = needs_labels, Scoring(model.class_table, self.source.class_names or {})
 
     def _table(self, rows: Rows, columns: dict[str, Any]) -> pa.Table:
-        table, predicted = {}, columns["prediction"]
-        for name in (name for name in columns if name.endswith("prediction")):
-            columns[name] = pa.array(self.model.classes).take(pa.array(columns[name], mask=columns[name] < 0))
-        if rows.labels:
-            targets, spelled = _match_labels(rows.labels, self.model.class_table, self.source.class_names or {})
-            if (targets == UNKNOWN).any() and not self._has_named_unknown:
-                self._has_named_unknown, first = True, int(targets.argmin())
-                some = ", ".join(map(repr, spelled.filter(targets == UNKNOWN)[:5].to_pylist()))
-                note(f"The model does not know the labels {some}. The first is in {rows.labels.places[first]}")
-            targets = targets[rows.labels.index]
-            correct = pa.array(predicted == targets, mask=targets == UNKNOWN)
-            table = {"prediction": None, "label": spelled.take(rows.labels.index), "correct": correct}
-        return as_table(table | columns | {"model": self.digest, "lipjax": lipjax.__version__})
+        scored = self._scoring.columns(rows.labels, columns["prediction"]) if rows.labels else {}
+        first = {"prediction": None} | {name: scored.pop(name) for name in ("label", "correct") if name in scored}
+        spelled = {x: self._scoring.spelled(columns[x]) for x in ("prediction", "own_prediction") if x in columns}
+        return as_table(first | columns | spelled | scored | {"model": self.digest, "lipjax": lipjax.__version__})
 
     def computed(self, rows: Rows, done: int = 0) -> Iterator[tuple[Rows, pa.Table]]:
         """Each part of a batch from row `done` on, with the result's columns that are not copied from the input."""

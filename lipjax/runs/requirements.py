@@ -35,7 +35,7 @@ class Requirement(NamedTuple):
     def judge(self, summary: Summary, classes: Classes, has_labels: bool, left_out: int) -> dict[str, Any]:
         """Verified accuracy, or without labels the certified share. No rows meet nothing."""
         tally, index = summary.tally, None if self.label is None else classes.index_of(self.label)
-        part = tally if index is None else tally.of_class(index)
+        part = tally if index is None else summary.of_class(classes.labels[index])
         counted, shares = (part.scored, part.verified_accuracy()) if has_labels else (part.rows, part.certified_share())
         # A row with an unknown label, or a file that was not read, could belong to any class.
         rows = counted + left_out + has_labels * (tally.rows - tally.scored)

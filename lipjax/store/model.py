@@ -61,8 +61,9 @@ class Model(nnx.Module):
         """Scores as [inputs, classes]. This is the forward pass that certificates speak of."""
 
     def predict(self, inputs: Data, /) -> np.ndarray:
-        """The index of each input's first largest logit."""
-        return self.logits(inputs).argmax(axis=1)
+        """The index of each input's first largest logit. With several labels, [inputs, labels] of 1 for on, or 0."""
+        logits = self.logits(inputs)
+        return (logits > 0).astype(int) if self.class_table.is_multi_label else logits.argmax(axis=1)
 
     @abc.abstractmethod
     def job(self, task: str, **options: Any) -> Job:
@@ -100,7 +101,8 @@ class Model(nnx.Module):
             needs = "needs its code: lipjax.load(path, window_function=...)"
             raise LipjaxError(f"{path}: this model {'takes no window_function' if window_function else needs}")
         try:
-            classes = Classes(tuple(description["classes"]), tuple(description["class_names"]))
+            more = description.get("multi_label", False), tuple(description.get("other_labels", ()))
+            classes = Classes(tuple(description["classes"]), tuple(description["class_names"]), *more)
             return cls.from_stored(stored, classes, window_function)
         except (KeyError, TypeError, ValueError) as error:
             if isinstance(error, LipjaxError) and (window_function or isinstance(error.__cause__, ImportError)):
@@ -109,6 +111,8 @@ class Model(nnx.Module):
 
     def _described(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         description, arrays = self.to_stored()
+        more = {"multi_label": self.class_table.is_multi_label, "other_labels": list(self.class_table.others)}
+        description |= {name: value for name, value in more.items() if value}
         return description | {"classes": self.classes, "class_names": self.class_names}, arrays
 
     def digest(self) -> str:

@@ -1,7 +1,7 @@
 """The methods of `certify` for texts."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,13 @@ from lipjax.store.jobs import Job, require_finite, require_options
 from lipjax.text.baselines.brute_force import brute_force
 from lipjax.text.baselines.ibp import interval_margin
 from lipjax.text.baselines.rs_del import Smoothing, smooth
-from lipjax.text.classifiers import SEARCH_STEP, Classifier, OwnModel, is_own, map_texts, scores_of
+from lipjax.text.classifiers import SEARCH_STEP, Classifier, OwnModel, is_own, map_texts, scores_of, threat_of
 from lipjax.text.edits import Finding, PlainText, search_plainly
 from lipjax.text.exact.search import TextSearch
+from lipjax.text.exact.words import search_words, strongest_words
+from lipjax.text.hashed_words import Spelling
 from lipjax.text.result import Result, from_bounds, from_findings, proved_radius
+from lipjax.text.threats import UNITS
 
 MAX_K = 1000
 DEFAULT_MAX_K = 8
@@ -50,7 +53,7 @@ def _lipschitz(model: OwnModel, texts: list[str], max_k: int) -> Iterator[Result
 def _exact(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
     logits, bounds = _one_pass(model, texts, max_k)
     allowances = _allowances(model, texts, max_k)
-    alphabet, scores = model.alphabet.as_characters(), scores_of(model)
+    alphabet, scores = model.characters, scores_of(model)
     local = model.network.locality(alphabet.typeable)
 
     def decide(row: int) -> Finding:
@@ -67,8 +70,19 @@ def _exact(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float =
         yield from_findings("exact", max_k, texts[part], logits[part], findings)
 
 
+def _exact_words(model: Any, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
+    (logits, bounds), parts = _one_pass(model, texts, max_k), (model.network, model.alphabet)
+    search = partial(search_words, *parts, scores_of(model), cache(partial(strongest_words, *parts)))
+
+    def decide(row: int) -> Finding:
+        return Finding(bounds[row]) if bounds[row, -1] > 0 else search(texts[row], logits[row], bounds[row], work_limit)
+
+    for part, findings in map_texts(model, decide, len(texts)):
+        yield from_findings("exact", max_k, texts[part], logits[part], findings)
+
+
 def _brute_force(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float = 1e10) -> Iterator[Result]:
-    logits, alphabet = model.logits(texts), model.alphabet.as_characters()
+    logits, alphabet = model.logits(texts), model.characters
     search = partial(brute_force, model.logits, characters=alphabet.keyboard, max_k=max_k, work_limit=work_limit)
 
     def decide(row: int) -> Finding:
@@ -84,7 +98,7 @@ def _brute_force(model: OwnModel, texts: list[str], max_k: int, *, work_limit: f
 def _ibp(model: OwnModel, texts: list[str], max_k: int) -> Iterator[Result]:
     if max_k > 1:
         raise LipjaxError("ibp proves only k = 1, because its box is built from single edits; use exact for more")
-    logits, alphabet = model.logits(texts), model.alphabet.as_characters()
+    logits, alphabet = model.logits(texts), model.characters
     local = model.network.locality(alphabet.typeable)
 
     def margin(row: int) -> float:
@@ -97,10 +111,21 @@ def _ibp(model: OwnModel, texts: list[str], max_k: int) -> Iterator[Result]:
         yield from_bounds("ibp", logits[part], np.where(np.isfinite(bounds), bounds, -np.inf))
 
 
-def _rs_del(classifier: Classifier, texts: list[str], max_k: int, *, smoothing: Smoothing) -> Iterator[Result]:
+def _rs_del(
+    classifier: Classifier, texts: list[str], max_k: int, *, smoothing: Smoothing, unit: str
+) -> Iterator[Result]:
     scores, confidence = scores_of(classifier), smoothing.confidence
     own = scores(texts).argmax(axis=1)
-    for part, rows in map_texts(classifier, lambda row: smooth(scores, texts[row], smoothing, max_k), len(texts)):
+
+    def smoothed(row: int) -> tuple[int, float, np.ndarray]:
+        if unit == "character":
+            return smooth(scores, texts[row], smoothing, max_k)
+        spelling = Spelling(words := texts[row].split())
+        return smooth(
+            lambda coded: scores(spelling.decoded(coded)), spelling.coded(words), smoothing, max_k, texts[row]
+        )
+
+    for part, rows in map_texts(classifier, smoothed, len(texts)):
         prediction, margin = np.array([row[0] for row in rows], int), np.array([row[1] for row in rows], float)
         bounds = np.reshape([row[2] for row in rows], (-1, max_k))
         none: list[Any] = [None] * len(rows)
@@ -122,12 +147,26 @@ METHODS = {
     "brute-force": Method(_brute_force, 1, ["work_limit"]),
     "rs-del": Method(_rs_del, DEFAULT_MAX_K, Smoothing.__dataclass_fields__),
 }
+WORD_METHODS = {
+    "lipschitz": METHODS["lipschitz"],
+    "exact": METHODS["exact"]._replace(run=_exact_words),
+    "rs-del": METHODS["rs-del"],
+}
 
 
 def certify_job(model: Classifier, method: str = "lipschitz", max_k: int | None = None, **options: Any) -> Job:
     if method not in METHODS:
         raise LipjaxError(f"unknown method {method!r}; choose one of {', '.join(METHODS)}")
-    run, default_max_k, known = METHODS[method]
+    threat = threat_of(model)
+    if threat.unit == "word" and method not in WORD_METHODS:
+        raise LipjaxError(f"{method} has no proof for word edits; choose one of {', '.join(WORD_METHODS)}")
+    if threat.flags and method in ("exact", "ibp"):
+        raise LipjaxError(f"{method} has no proof for a flag; choose lipschitz or brute-force")
+    if method == "rs-del" and is_own(model) and model.network.members:
+        raise LipjaxError("rs-del holds for one decision, not for several labels; choose another method")
+    if (unit := options.pop("unit", threat.unit)) not in (UNITS if method == "rs-del" else [threat.unit]):
+        raise LipjaxError(f"{method} cannot count edits of the unit {unit!r}; train the model with that --unit")
+    run, default_max_k, known = (WORD_METHODS if threat.unit == "word" else METHODS)[method]
     require_range("max_k", budget := default_max_k if max_k is None else max_k, 1, MAX_K)
     require_options(f"the method {method}", known, options)
     require_range("work_limit", options.get("work_limit", 0), 0, _MOST_WORK)
@@ -136,10 +175,10 @@ def certify_job(model: Classifier, method: str = "lipschitz", max_k: int | None 
         smoothing = Smoothing(
             options.pop("deletion", float(trained_with.get("deletion", Smoothing.deletion))), **options
         )
-        options, level = {"smoothing": smoothing}, f"{100 * smoothing.confidence:.10g} % confidence"
+        options, level = {"smoothing": smoothing, "unit": unit}, f"{100 * smoothing.confidence:.10g} % confidence"
         claim = f"These are not proofs: each radius is of the smoothed classifier and holds with {level}."
     elif is_own(model):
-        claim = "Each proof covers k edits and any number of the model's free changes." * bool(model.alphabet.blank)
+        claim = threat.claim(model.class_table.names, bool(model.alphabet.blank))
     else:
         raise LipjaxError(f"{method} needs a model from lipjax.load or lipjax.train, not a {type(model).__name__}")
     checked, step = (as_column, None) if method == "lipschitz" else (as_texts, SEARCH_STEP)

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
+from lipjax.data.labels import Classes
 from lipjax.errors import LipjaxError
 from lipjax.keywords import ScoreFunction
 from lipjax.runtime.schedule import map_in_parts
@@ -12,7 +13,8 @@ from lipjax.store.jobs import require_finite
 from lipjax.store.model import Model
 from lipjax.text.alphabet import Alphabet
 from lipjax.text.network import Network
-from lipjax.text.words import Words
+from lipjax.text.readers import Reader
+from lipjax.text.threats import TextThreat
 
 SEARCH_STEP = 256
 """Rows that a process takes at once, for the methods that take milliseconds a row."""
@@ -22,7 +24,9 @@ class OwnModel(Protocol):
     """What the methods need of a `TextModel`, which in turn offers them."""
 
     network: Network
-    alphabet: Alphabet | Words
+    alphabet: Reader
+    characters: Alphabet
+    class_table: Classes
     provenance: dict[str, Any]
     logits: Callable[[Any], np.ndarray]
     map_tokens: Callable[..., list[Any]]
@@ -34,6 +38,10 @@ Scores = Callable[[list[str]], np.ndarray]
 
 def is_own(classifier: object) -> TypeGuard[OwnModel]:
     return isinstance(classifier, Model)
+
+
+def threat_of(classifier: Classifier) -> TextThreat:
+    return classifier.network.threat if is_own(classifier) else TextThreat()
 
 
 def scores_of(classifier: Classifier) -> Scores:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipjax.text.alphabet import Alphabet, Tokens, offsets_of
+from lipjax.text.alphabet import Tokens, offsets_of
 from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
-from lipjax.text.words import Words
+from lipjax.text.readers import Reader
 
 # The median length of the news texts on which the default budgets were chosen.
 TUNED_LENGTH = 235
@@ -25,7 +25,8 @@ class TokenFile:
         self._file, self.digest = tempfile.TemporaryFile(buffering=0), hashlib.sha256()  # noqa: SIM115
         lengths = []
         for tokens in batches:
-            flat = tokens.flat.astype(np.uint16, copy=False)
+            self._type = np.promote_types(tokens.flat.dtype, np.uint16)
+            flat = tokens.flat.astype(self._type, copy=False)
             flat.tofile(self._file)
             lengths.append(tokens.lengths)
             self.digest.update(flat.data)
@@ -33,10 +34,10 @@ class TokenFile:
         self.offsets = offsets_of(np.concatenate(lengths))
 
     def read(self, starts: np.ndarray, lengths: np.ndarray) -> Tokens:
-        tokens = Tokens(np.empty(lengths.sum(), np.uint16), offsets_of(lengths))
+        tokens = Tokens(np.empty(lengths.sum(), self._type), offsets_of(lengths))
         places = zip(starts.tolist(), tokens.offsets[:-1].tolist(), lengths.tolist(), strict=True)
         for start, place, length in places:
-            self._file.seek(2 * start)
+            self._file.seek(self._type.itemsize * start)
             self._file.readinto(tokens.flat[place : place + length].data)
         return tokens
 
@@ -50,10 +51,19 @@ class Corpus(NamedTuple):
     lengths: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
-    alphabet: Alphabet | Words
+    alphabet: Reader
     n_classes: int
     families: np.ndarray | None = None
     """A number for each text, which it shares with the texts that are held out with it."""
+    is_on: np.ndarray | None = None
+    """With several labels, [texts, labels]. The targets then name each text's rarest one."""
+
+    @property
+    def n_labels(self) -> int:
+        return 1 if self.is_on is None else self.is_on.shape[1]
+
+    def of_label(self, label: int) -> "Corpus":
+        return self if self.is_on is None else self._replace(targets=self.is_on[:, label].astype(int), n_classes=2)
 
     @property
     def n_tokens(self) -> int:
@@ -61,7 +71,7 @@ class Corpus(NamedTuple):
 
     def fingerprint(self) -> tuple[bytes, memoryview, memoryview]:
         """Buffers that change when the texts or their labels or their weights do."""
-        return self.file.digest.digest(), self.targets.data, self.weights.data
+        return self.file.digest.digest(), (self.targets if self.is_on is None else self.is_on).data, self.weights.data
 
     def evenness(self) -> float:
         """The rows of the smallest class over those of the largest."""
@@ -69,7 +79,9 @@ class Corpus(NamedTuple):
         return float(counts.min() / counts.max())
 
     def part(self, rows: np.ndarray) -> "Corpus":
-        columns = {name: getattr(self, name) for name in ("starts", "lengths", "targets", "weights", "families")}
+        columns = {
+            name: getattr(self, name) for name in ("starts", "lengths", "targets", "weights", "families", "is_on")
+        }
         return self._replace(**{name: column[rows] for name, column in columns.items() if column is not None})
 
     def sample(self, share: float, seed: int) -> "Corpus":

@@ -1,6 +1,6 @@
 """Between the user's text and the plain one that a search works on, and what a search reports."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ class Finding(NamedTuple):
     """The edits that make the witness, where free changes make that fewer than its Levenshtein distance."""
 
 
-def edit_distance(text: str, other: str) -> int:
+def edit_distance(text: Sequence[str], other: Sequence[str]) -> int:
     from rapidfuzz.distance import Levenshtein
 
     return Levenshtein.distance(text, other, score_hint=8)

@@ -9,7 +9,9 @@ import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable
+from dataclasses import replace
 from functools import cache
+from itertools import chain, filterfalse
 
 import numpy as np
 import regex
@@ -17,6 +19,7 @@ from confusable_homoglyphs import categories, confusables
 
 from lipjax.data.texts import Texts, end_to_end, from_code_points
 from lipjax.text.alphabet import MAX_TOKENS, Alphabet, count_characters
+from lipjax.text.hashed_words import SPACES, HashedWords
 
 # A carriage return must vanish, or CRLF would be two blanks.
 _BLANK = r"[\p{White_Space}\x1c-\x1f\u2800--\r]"
@@ -27,6 +30,10 @@ _LATIN_NAME = regex.compile(r"LATIN (?:SMALL |CAPITAL )?LETTER (?:SMALL CAPITAL 
 _NO_SCRIPT = ("COMMON", "INHERITED", "Unknown")
 # Shares of the rows. Letters that imitate ASCII may be a disguise, so a script needs far more of those.
 _SHARE_WITH_OWN_LETTERS, _SHARE_WITH_ANY_LETTERS = 0.01, 0.25
+_SEPARATOR = r"[\p{P}\p{Z}$+<=>^`|~]"
+IMITATED = dict(zip("013457@$€", "oieastase", strict=True))
+"""Digits and signs, and the letters that spammers write them for."""
+_SAMPLED_CHARACTERS = 2**23
 
 
 @cache
@@ -103,6 +110,8 @@ class Census:
 
     def __init__(self) -> None:
         self.counts, self._rows = count_characters([]), 0
+        self.sample: list[str] = []
+        """Some of the texts, from all over the data."""
         self._with_any: Counter[str] = Counter()
         self._with_own: Counter[str] = Counter()
 
@@ -112,6 +121,10 @@ class Census:
         letters = {point: kind for point in np.flatnonzero(counts).tolist() if (kind := _script_of(chr(point)))}
         points, lengths = end_to_end(texts)
         starts = (np.cumsum(lengths) - lengths)[lengths > 0]
+        self.sample += (
+            str(texts[row])[:2000] for row in range(0, len(texts), 1 + 8 * self.counts.sum() // _SAMPLED_CHARACTERS)
+        )
+        self.sample = self.sample[:: 1 + sum(map(len, self.sample)) // _SAMPLED_CHARACTERS]
 
         def rows_with(chosen: Iterable[int]) -> int:
             is_chosen = np.zeros(len(counts), bool)
@@ -130,6 +143,27 @@ class Census:
             if rows >= _SHARE_WITH_ANY_LETTERS * self._rows
             or self._with_own[script] >= _SHARE_WITH_OWN_LETTERS * self._rows
         } or {"LATIN"}
+
+
+def is_separator(character: str) -> bool:
+    return character in _matching(_SEPARATOR)
+
+
+def flag_alphabet(census: Census, _options: object = None) -> Alphabet:
+    """No punctuation is a look-alike of a letter, so that a flag can ignore it all."""
+    census.add(["".join(chain(*IMITATED.items()))])
+    plain = folding_alphabet(census)
+    spellings = (one if is_separator(one[0]) else "".join(filterfalse(is_separator, one)) for one in plain.spellings)
+    return replace(plain, spellings=tuple(spellings))
+
+
+def word_alphabet(census: Census, _options: object = None) -> HashedWords:
+    """Punctuation is no part of a word."""
+    plain = folding_alphabet(census)
+    ignored = plain.blank + plain.ignored + "".join(one for one in plain.spellings if is_separator(one[0]))
+    spellings = tuple(one for one in plain.spellings if not is_separator(one[0]))
+    ignored = "".join(sorted({*ignored, *_matching(_SEPARATOR)} - {*SPACES, *"".join(spellings)}))
+    return HashedWords.of(Alphabet(spellings, False, SPACES, ignored), census.sample)
 
 
 def folding_alphabet(census: Census, _options: object = None) -> Alphabet:

@@ -65,9 +65,5 @@ def lipschitz_constant(
     >>> lipschitz_constant(lipjax.load("news"))[0].tolist()
     [0.0, 6.0, 6.0, 6.0]
     """
-
-    def of_text(tokens: Array) -> Array:
-        return model.network.edit_constants(jnp.zeros(model.alphabet.size, bool).at[tokens].set(True))
-
-    every_token = jnp.arange(model.alphabet.size)
-    return jnp.vectorize(of_text, signature="(n)->(c,c)")(every_token if tokens is None else model.clamp(tokens))
+    of_text = jnp.vectorize(model.network.edit_constants, signature="(n)->(c,c)")
+    return model.network.edit_constants(None) if tokens is None else of_text(model.clamp(tokens))

@@ -1,33 +1,53 @@
 """A text classifier, from strings to classes."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from lipjax.data.labels import Classes
+from lipjax.data.label_sets import SEPARATOR
+from lipjax.data.labels import Classes, Label
 from lipjax.data.opening import open_texts
 from lipjax.data.texts import Texts
 from lipjax.data.values import as_column, as_texts, map_slices
 from lipjax.errors import LipjaxError
 from lipjax.store.folder import StoredModel
-from lipjax.store.jobs import Job, predicted, prediction_job, require_finite
+from lipjax.store.jobs import Job, prediction_job, require_finite
 from lipjax.store.model import Model
 from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.architectures import architecture, name_of
 from lipjax.text.attacks import attack_job
+from lipjax.text.by_label import label_by_label
 from lipjax.text.certificates import certify_job
+from lipjax.text.classifiers import is_own, threat_of
 from lipjax.text.network import Network
-from lipjax.text.words import Words
+from lipjax.text.readers import Reader
+from lipjax.text.result import decided
+from lipjax.text.threats import TextThreat
 
 
 def text_job(classifier: Any, task: str, **options: Any) -> Job:
     """Of a model, or of a caller's function from texts to scores."""
+    labels = tuple(classifier.classes) if is_own(classifier) and classifier.network.members else ()  # type: ignore[attr-defined]
+
+    def predictions(texts: Texts) -> dict[str, Any]:
+        logits = classifier.logits(texts)
+        return decided(logits, bool(labels)) | {f"margin_{label}": logits[:, at] for at, label in enumerate(labels)}
+
     if task == "predict":
-        return prediction_job(lambda texts: predicted(classifier.logits(texts)), options)
-    return (attack_job if task == "attack" else certify_job)(classifier, **options)
+        return prediction_job(predictions, options)
+    make = partial(attack_job if task == "attack" else certify_job, **options)
+    job, method = make(classifier), "charmer" if task == "attack" else options.get("method", "lipschitz")
+    # The one-pass bound takes all labels at once.
+    is_by_label = labels and method != "lipschitz"
+    results = label_by_label([make(classifier.of_label(one)) for one in labels]) if is_by_label else job.results
+    own = threat_of(classifier)
+    threat = TextThreat(options.get("unit", own.unit)) if method in ("charmer", "rs-del") else own
+    return job._replace(results=lambda texts: (replace(part, threat=threat, labels=labels) for part in results(texts)))
 
 
 class TextModel(Model):
@@ -50,25 +70,44 @@ class TextModel(Model):
     def __init__(
         self,
         network: Network,
-        alphabet: Alphabet | Words,
+        alphabet: Reader,
         classes: Classes,
         provenance: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(network.n_classes, classes, provenance)
         if not isinstance(alphabet, network.reads):
             raise LipjaxError("votes of words need a tokeniser, and every other network an alphabet")
+        if classes.is_multi_label != bool(network.members):
+            raise LipjaxError("the network and its classes disagree on whether a text has several labels")
         self.network = network
         self.alphabet = alphabet
 
     @property
     def characters(self) -> Alphabet:
         """The closed alphabet that a search over edits needs."""
-        return self.alphabet.as_characters()
+        return self.network.as_read(self.alphabet.as_characters())
 
     @property
     def folds(self) -> bool:
         """Whether disguises and white space at the ends are free changes."""
         return bool(self.alphabet.blank)
+
+    @property
+    def threat(self) -> TextThreat:
+        """What its radii count."""
+        return self.network.threat
+
+    def _index_of(self, label: Label, subject: str) -> int:
+        if (index := self.class_table.index_of(label)) is None:
+            raise LipjaxError(f"{subject} {label!r}, but the classes are {self.class_table.listing()}")
+        return index
+
+    def of_label(self, label: Label) -> "TextModel":
+        """Of a multi-label model, the classifier of one label, with the classes off and on."""
+        if not self.network.members:
+            raise LipjaxError("this model gives each text one class, and has no separate labels")
+        member = self.network.members[self._index_of(label, "there is no label")]
+        return TextModel(member, self.alphabet, Classes(("off", "on"), ("off", "on")))
 
     def free_changes(self) -> dict[str, str]:
         """For each plain character, all the others that are read as it. Those under "" are not read at all."""
@@ -78,9 +117,7 @@ class TextModel(Model):
         """A copy that adds these amounts to the leads of these classes. Its certificates are of the moved decision."""
         offsets = np.zeros(self.network.n_classes)
         for label, amount in bias.items():
-            if (index := self.class_table.index_of(label)) is None:
-                raise LipjaxError(f"a bias is given for {label!r}, but the classes are {self.class_table.listing()}")
-            offsets[index] += amount
+            offsets[self._index_of(label, "a bias is given for")] += amount
         # The figures were those of the decision before it moved.
         provenance = {name: value for name, value in self.provenance.items() if name != "validation"}
         return type(self)(self.network.with_bias(offsets), self.alphabet, self.class_table, provenance)
@@ -111,7 +148,11 @@ class TextModel(Model):
         return text_job(self, task, **options)
 
     def open(self, data: Any, options: Mapping[str, Any]) -> Any:
-        return open_texts(data, options)
+        """Several labels may stand as they did in the training data, as they do in a result, or in a column each."""
+        if not self.network.members:
+            return open_texts(data, options)
+        separator = self.provenance.get("label_separator", SEPARATOR)
+        return open_texts(data, {"label_separator": separator, "indicators": (*map(str, self.classes),), **options})
 
     def _require_loadable(self, stored: StoredModel) -> None:
         network = self.network.restored(stored.description["settings"], stored.arrays, self.alphabet.size)

@@ -1,18 +1,19 @@
 """What every text classifier offers. It decides by sums, over all windows of tokens, of a window's scores."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from lipjax.errors import require_range
+from lipjax.errors import LipjaxError, require_range
 from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.local import Locality
+from lipjax.text.threats import TextThreat
 
 MAX_WIDTH = 64
 MAX_BIAS = 1e5
@@ -27,6 +28,15 @@ class Network(nnx.Module):
     """What the bias is rounded to."""
     reads: ClassVar[Any] = Alphabet
     """The class of what turns texts into its tokens."""
+    threat: TextThreat = TextThreat()
+    members: Sequence["Network"] = ()
+    """With several labels, the network of each."""
+    is_local: ClassVar[bool] = False
+    """Whether it has a `locality`."""
+
+    def as_read(self, alphabet: Alphabet) -> Alphabet:
+        """The alphabet with any further free changes that this network makes."""
+        return alphabet
 
     def offsets(self) -> Float[Array, " classes"]:
         return jnp.zeros(self.n_classes, jnp.float32) if self.bias is None else self.bias.get_value()
@@ -75,7 +85,7 @@ class Network(nnx.Module):
         """[*texts, budgets]: a lower bound on the predicted class's margin within each number of edits in `k`."""
 
     def margin_bound(self, tokens: Int[Array, " length"], k: ArrayLike, max_k: int) -> Float[Array, ""]:
-        return self.bound(self.evidence(tokens, max_k), jnp.asarray(k).astype(jnp.float32)[None])[0]
+        return self.bound(self.evidence(tokens, max_k), jnp.asarray(k).astype(jnp.float32)[None]).min()
 
     def batch_bounds(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
         """The logits, and margin bounds for 1 to max_k edits as [texts, max_k]."""
@@ -83,8 +93,8 @@ class Network(nnx.Module):
         return logits, self.bound(evidence, np.arange(1.0, max_k + 1))
 
     @abc.abstractmethod
-    def edit_constants(self, present: Bool[Array, " tokens"]) -> Float[Array, "leader rival"]:
-        """The most that one edit lowers each margin, from a text that has only the `present` tokens."""
+    def edit_constants(self, tokens: Int[Array, " length"] | None) -> Float[Array, "leader rival"]:
+        """The most that one edit lowers each margin, from this text or from any."""
 
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         """Class scores that are the bias plus a sum over windows. They are the logits where those are such a sum.
@@ -94,12 +104,12 @@ class Network(nnx.Module):
         """
         return logits
 
-    @abc.abstractmethod
-    def locality(self, typeable: range) -> Locality: ...
+    def locality(self, typeable: range) -> Locality:
+        raise LipjaxError("this method needs a sum over windows of characters, which this model is not; use lipschitz")
 
-    @abc.abstractmethod
     def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
         """[texts, max_k]: what rounding can hide when a margin within k edits is put together from windows."""
+        return np.zeros((len(tokens.lengths), max_k))
 
     @abc.abstractmethod
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

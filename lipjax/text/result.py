@@ -1,14 +1,16 @@
 """What every method returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from lipjax.data.labels import Label
 from lipjax.store.jobs import predicted
 from lipjax.text.edits import Finding, edit_distance
+from lipjax.text.threats import TextThreat
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Result:
         witness_distance: [texts]. Its edits. Free changes do not count.
         confidence: The level at which each radius holds, or None for proofs.
         own_prediction: For `rs-del`, the [texts] classes that the classifier gives the texts themselves.
+        threat: What the radii count.
+        labels: Those of a multi-label model. Its `prediction` is [texts, labels] of 1 for on and 0 for off, and its
+            margin, bound and radius are the least of any label.
+        label_margin: [texts, labels] logits, which are positive where the label is on.
+        label_radius: [texts, labels].
+        label_witness_distance: [texts, labels], and NaN where a search found none.
 
     >>> import lipjax
     >>> result = lipjax.certify(lipjax.load("news"), ["Oil."], max_k=1, method="exact")
@@ -43,6 +51,11 @@ class Result:
     witness_distance: list[int | None]
     confidence: float | None = None
     own_prediction: npt.NDArray[np.int64] | None = None
+    threat: TextThreat = field(default_factory=TextThreat)
+    labels: tuple[Label, ...] = ()
+    label_margin: npt.NDArray[np.float64] | None = None
+    label_radius: npt.NDArray[np.int64] | None = None
+    label_witness_distance: npt.NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.prediction)
@@ -52,18 +65,39 @@ class Result:
         names = ["prediction", "margin", "method", "max_k"] + ["radius"] * (self.method != "charmer")
         names += ["witness", "witness_distance"] * (self.method in ("exact", "brute-force", "charmer"))
         names += ["confidence", "own_prediction"] * (self.confidence is not None)
-        return {name: getattr(self, name) for name in names}
+        columns = {name: getattr(self, name) for name in names}
+        if self.threat != TextThreat():
+            columns["threat"] = self.threat.of_rows(
+                np.isin(self.prediction, self.threat.flags) if not self.labels else np.zeros(len(self))
+            )
+        for index, label in enumerate(self.labels):
+            own = (name for name in ("margin", "radius", "witness_distance") if name in names)
+            columns |= {f"{name}_{label}": getattr(self, f"label_{name}")[:, index] for name in own}
+            if index in self.threat.flags:
+                columns[f"threat_{label}"] = self.threat.of_rows(self.prediction[:, index])
+        return columns
+
+
+def decided(logits: np.ndarray, is_multi_label: bool) -> dict[str, Any]:
+    """The columns `prediction` and `margin`."""
+    return (
+        {"prediction": (logits > 0).astype(int), "margin": abs(logits).min(axis=1)}
+        if is_multi_label
+        else predicted(logits)
+    )
 
 
 def proved_radius(margin_bound: np.ndarray) -> np.ndarray:
     """The number of leading bounds that are strictly positive. NaN is not."""
-    return np.logical_and.accumulate(margin_bound > 0, axis=1).sum(axis=1)
+    return np.logical_and.accumulate(margin_bound > 0, axis=-1).sum(axis=-1)
 
 
 def from_bounds(method: str, logits: np.ndarray, bounds: np.ndarray) -> Result:
-    count, max_k = bounds.shape
-    prediction, margin = predicted(logits).values()
-    return Result(method, max_k, prediction, margin, bounds, proved_radius(bounds), [None] * count, [None] * count)
+    """`bounds` is [texts, max_k], or with several labels [texts, labels, max_k]."""
+    prediction, margin = decided(logits, is_multi_label := bounds.ndim == 3).values()
+    least, none = bounds.min(axis=1) if is_multi_label else bounds, [None] * len(bounds)
+    result = Result(method, least.shape[1], prediction, margin, least, proved_radius(least), [*none], [*none])
+    return replace(result, label_margin=logits, label_radius=proved_radius(bounds)) if is_multi_label else result
 
 
 def from_findings(method: str, max_k: int, texts: list[str], logits: np.ndarray, findings: Sequence[Finding]) -> Result:

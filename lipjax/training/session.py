@@ -1,23 +1,28 @@
 """What training does alike for texts and for clips: classes, weights, checkpoints and the figures at its end."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optax
+from rich.markup import escape
 
 import lipjax
 from lipjax.data.atomic import real_path
-from lipjax.data.labels import MAX_CLASSES, Classes, Label, distinct, merged, require_present, with_names
+from lipjax.data.label_sets import Cell, as_set, as_targets
+from lipjax.data.labels import MAX_CLASSES, MAX_LABELS, Classes, Label, distinct, merged, require_present, with_names
 from lipjax.data.rows import Labels
 from lipjax.data.sources import Source
 from lipjax.data.values import as_list
 from lipjax.errors import LipjaxError
 from lipjax.keywords import ClassNames, PathLike
+from lipjax.notes import plain
 from lipjax.training.checkpoints import Checkpoints, only_run
 from lipjax.training.loop import fit, program_of
 from lipjax.training.options import CommonOptions
@@ -26,17 +31,18 @@ from lipjax.training.recipe import Recipe
 _MOST_SPELLINGS = 8 * MAX_CLASSES
 
 
+def verified_figures(is_right: np.ndarray, reach: np.ndarray, n_budgets: int) -> dict[str, Any]:
+    """Verified accuracy on clean rows and at each budget. A row's `reach` is how many budgets it is proved for."""
+    verified = is_right[:, None] & (reach[:, None] >= np.arange(n_budgets + 1))
+    return {"rows": len(reach), "verified_accuracy": (verified.sum(axis=0) / max(len(reach), 1)).tolist()}
+
+
 def validation_figures(
     method: str, budgets: Sequence[float], n_classes: int, targets: np.ndarray, prediction: np.ndarray, reach: Any
 ) -> dict[str, Any]:
-    """Verified accuracy on clean rows and at each budget. A row's `reach` is how many budgets it is proved for."""
-    verified = (prediction == targets)[:, None] & (reach[:, None] >= np.arange(len(budgets) + 1))
-
-    def of(rows: np.ndarray) -> dict[str, Any]:
-        return {"rows": len(rows), "verified_accuracy": (rows.sum(axis=0) / max(len(rows), 1)).tolist()}
-
-    by_class = [of(verified[targets == index]) for index in range(n_classes)]
-    return of(verified) | {"by_class": by_class, "method": method, "budgets": [0, *budgets]}
+    is_right, parts = prediction == targets, targets == np.arange(n_classes)[:, None]
+    whole, *by_class = (verified_figures(is_right[rows], reach[rows], len(budgets)) for rows in (slice(None), *parts))
+    return whole | {"by_class": by_class, "method": method, "budgets": [0, *budgets]}
 
 
 @dataclass
@@ -52,6 +58,7 @@ class Session:
 
     def __post_init__(self) -> None:
         self._checkpoints: Checkpoints | None = None
+        self._subject = ""
         if isinstance(self.optimizer, optax.MultiSteps):
             self.optimizer = self.optimizer.gradient_transformation()
         if not isinstance(self.optimizer, optax.GradientTransformation | None):
@@ -62,33 +69,39 @@ class Session:
         if self.sample_weight is None:
             return np.ones(len(targets), np.float32)
         weights = np.asarray(as_list(self.sample_weight, "sample_weight"))
-        is_usable = weights.shape == targets.shape and weights.dtype.kind in "biuf"
+        is_usable = weights.shape == targets.shape[:1] and weights.dtype.kind in "biuf"
         if not (is_usable and (np.isfinite(weights) & (weights >= 0)).all()):
             raise LipjaxError(f"sample_weight needs a finite number from 0 up for each of the {len(targets):,} rows")
-        if not (totals := np.bincount(targets, weights)).all():
+        if not (totals := weights @ targets if targets.ndim > 1 else np.bincount(targets, weights)).all():
             raise LipjaxError(f"every row of the class {classes.labels[totals.argmin()]!r} has the weight 0")
         return (weights / weights[weights > 0].mean()).astype(np.float32)
 
     def classes(self, batches: Iterable[Labels | None], source: Source) -> tuple[Classes, np.ndarray]:
-        """The classes in order, and each row's index among them."""
-        codes: dict[Label, int] = {}
-        rows, places = [], dict[Label, str]()
+        """The classes in order, and each row's index among them. With several labels, [rows, labels] of truths."""
+        codes: dict[Cell, int] = {}
+        rows, places, declared = [], dict[Label, str](), set[Label]()
         for labels in batches:
             if labels is None:
                 raise LipjaxError(
                     "the training data has no labels; give a table a label column, and each class a sub-folder"
                 )
-            for label, place in zip(labels.distinct, labels.places, strict=True):
-                places.setdefault(label, place)
-            own = [codes.setdefault(label, len(codes)) for label in labels.distinct]
-            rows.append(np.array(own, np.int32)[labels.index])
-            if len(codes) > _MOST_SPELLINGS:
+            for cell, place in zip(labels.distinct, labels.places, strict=True):
+                places |= {label: place for label in as_set(cell) if label not in places}
+            rows.append(np.array([codes.setdefault(cell, len(codes)) for cell in labels.distinct], int)[labels.index])
+            declared.update(labels.declared)
+            if len(places) > _MOST_SPELLINGS:
                 break
-        indices = np.concatenate(rows)
-        seen = merged(list(codes), np.bincount(indices, minlength=len(codes)).tolist(), source.spells_labels)
+        indices, counts = np.concatenate(rows), Counter[Label]()
+        for cell, count in zip(codes, np.bincount(indices, minlength=len(codes)).tolist(), strict=True):
+            counts.update(dict.fromkeys(as_set(cell), count))
+        seen = merged(list(places), [counts[label] for label in places], source.spells_labels)
+        is_multi_label = any(isinstance(cell, tuple) for cell in codes)
+        most = MAX_LABELS if is_multi_label else MAX_CLASSES
         where = f"{source.paths[0]}: " if len(source.paths) == 1 else ""
-        if len(set(seen)) > MAX_CLASSES or len(codes) > _MOST_SPELLINGS:
-            raise LipjaxError(f"{where}there are more labels than the limit of {MAX_CLASSES:,}; is the column right?")
+        if len(set(seen)) > most or len(places) > _MOST_SPELLINGS:
+            raise LipjaxError(f"{where}there are more labels than the limit of {most:,}; is the column right?")
+        if unused := declared - set(places):
+            raise LipjaxError(f"{where}the label {min(unused)!r} is on in no row; leave its column out")
         for label, place in zip(seen, places.values(), strict=True):
             require_present(label, place, seen)
         for label, place in zip(seen, places.values(), strict=True):
@@ -102,7 +115,9 @@ class Session:
             raise LipjaxError(f"{where}{error}") from error
         own_names = {label: name for label, name in (source.class_names or {}).items() if label in found}
         names = own_names if self.class_names is None else self.class_names
-        return with_names(found, names), np.array(list(map(found.index, seen)))[indices]
+        classes = replace(with_names(found, names), is_multi_label=is_multi_label)
+        index_of = dict(zip(places, map(found.index, seen), strict=True))
+        return classes, as_targets([[index_of[label] for label in as_set(cell)] for cell in codes], classes)[indices]
 
     @property
     def _folder(self) -> Path:
@@ -118,9 +133,18 @@ class Session:
                 digest.update(part)
             self._checkpoints = Checkpoints(self._folder, digest.hexdigest()[:16], self.checkpoint_seconds)
 
+    def of_label(self, name: str) -> "Session":
+        """For one of several classifiers that the run trains."""
+        own = copy(self)
+        own._checkpoints, own._subject = self._checkpoints and self._checkpoints.part(name), f"{plain(name)}: "
+        return own
+
+    def _title(self, title: str) -> str | None:
+        return escape(self._subject + title) if self.progress else None
+
     def trial(self, title: str, recipe: Recipe, judge: Callable[[Any], Any]) -> Any:
         def figures(checkpoints: Checkpoints | None) -> Any:
-            return judge(fit(recipe, checkpoints, title if self.progress else None))
+            return judge(fit(recipe, checkpoints, self._title(title)))
 
         return self._checkpoints.remembered(title, figures) if self._checkpoints else figures(None)
 
@@ -129,7 +153,7 @@ class Session:
         if self.optimizer is not None:
             recipe = recipe._replace(optimizer=optax.chain(self.optimizer, recipe.limits))
             checkpoints = checkpoints and checkpoints.part(program_of(recipe))  # Another optimiser starts afresh.
-        return fit(recipe, checkpoints, "Training" if self.progress else None)
+        return fit(recipe, checkpoints, self._title("Training"))
 
     def provenance(self, recipe: Recipe, options: CommonOptions, rows: int) -> dict[str, Any]:
         own = {name: "own" for name in ("sample_weight", "optimizer") if getattr(self, name) is not None}

@@ -12,7 +12,6 @@ from lipjax.text.local import Locality
 
 NOTHING = -1
 POSITIONS = 20
-_SPACE = ord(" ")
 _CHARACTERS_AT_ONCE = 2**22
 
 
@@ -70,6 +69,7 @@ def charmer(
     characters: str,
     max_k: int,
     n_positions: int = POSITIONS,
+    probe_with: str = " ",
 ) -> str | None:
     """A text within max_k edits that `predict` classifies otherwise, if the search finds one."""
     choices = np.append(code_points(characters).astype(int), NOTHING)
@@ -77,8 +77,8 @@ def charmer(
         score = scorer_for(text)
         # Even slots are gaps and odd ones characters. Probe each with a space, or delete the space that is there.
         place, removes = np.divmod(np.arange(2 * len(text) + 1), 2)
-        probe = np.full(len(place), _SPACE)
-        probe[1::2][code_points(text) == _SPACE] = NOTHING
+        probe = np.full(len(place), ord(probe_with))
+        probe[1::2][code_points(text) == ord(probe_with)] = NOTHING
         slots = np.argsort(_margins(score(Edits(place, removes, probe)), leader), kind="stable")[:n_positions]
 
         edits = Edits(*np.divmod(np.repeat(slots, len(choices)), 2), np.tile(choices, len(slots)))

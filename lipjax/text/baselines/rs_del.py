@@ -74,11 +74,14 @@ def smoothed_bounds(counts: np.ndarray, chosen: int, smoothing: Smoothing, max_k
 
 
 def smooth(
-    scores: Callable[[list[str]], np.ndarray], text: str, smoothing: Smoothing, max_k: int
+    scores: Callable[[list[str]], np.ndarray], text: str, smoothing: Smoothing, max_k: int, name: str | None = None
 ) -> tuple[int, float, np.ndarray]:
-    """The class or ABSTAIN, its lead among the samples, and its bounds for 1 to max_k edits."""
-    points = code_points(text)
-    rng = np.random.default_rng([smoothing.seed, int.from_bytes(hashlib.sha256(points.tobytes()).digest())])
+    """The class or ABSTAIN, its lead among the samples, and its bounds for 1 to max_k edits.
+
+    The noise is seeded from the text, or from its `name` if the text only stands for another.
+    """
+    points, seed = code_points(text), code_points(name or text).tobytes()
+    rng = np.random.default_rng([smoothing.seed, int.from_bytes(hashlib.sha256(seed).digest())])
 
     def count(samples: int) -> np.ndarray:
         batches = map(scores, _noisy_copies(points, samples, smoothing.deletion, rng))

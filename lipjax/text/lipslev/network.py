@@ -38,6 +38,8 @@ class LipsLev(Network):
     Only the published formula needs it.
     """
 
+    is_local = True
+
     def __init__(self, layers: Layers, spreads: ArrayLike, p: float) -> None:
         dual(p)
         tables, kernels, head, spreads = (np.asarray(x, np.float32) for x in (*layers, spreads))
@@ -89,11 +91,15 @@ class LipsLev(Network):
     def values_per_text(self) -> int:
         return self.tables.shape[1]
 
-    def edit_constants(self, present: Array) -> Array:
+    def _present(self, tokens: Array | None) -> Array:
+        return jnp.zeros(self.tables.shape[1], bool).at[slice(None) if tokens is None else tokens].set(True)
+
+    def edit_constants(self, tokens: Array | None) -> Array:
+        present = self._present(tokens)
         return jax.vmap(partial(sentence_constant, self.constants(), present=present))(jnp.arange(self.n_classes))
 
     def evidence(self, tokens: Int[Array, " length"], max_k: int) -> PooledText:
-        present, pooled = jnp.zeros(self.tables.shape[1], bool).at[tokens].set(True), self._pool(tokens)
+        present, pooled = self._present(tokens), self._pool(tokens)
         length = jnp.max(jnp.arange(1, len(tokens) + 1), where=tokens != PAD, initial=0)
         # Adding the zeros of a padded piece is exact, so only the text's own pieces count.
         joins = (length + self.width) // PIECE_WINDOWS

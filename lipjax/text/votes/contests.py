@@ -95,6 +95,27 @@ class Duels:
         return 2 * logits.max(axis=-1)
 
 
+@dataclass(frozen=True)
+class Switches:
+    """Each label has a channel, whose total is the lead of off over on. Its logit is the lead of on."""
+
+    n_classes: int
+
+    @property
+    def n_channels(self) -> int:
+        return self.n_classes
+
+    def slack(self, scores: Any, axis: int) -> Any:
+        return 0
+
+    def logits(self, totals: Any, head_start: Any) -> Any:
+        return head_start - 2 * totals
+
+    def least_lead(self, logits: Any) -> Any:
+        """One for each label."""
+        return abs(logits)
+
+
 Contest = Race | Duels
 
 

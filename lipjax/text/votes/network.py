@@ -12,7 +12,6 @@ from lipjax.text.alphabet import Tokens
 from lipjax.text.network import Network
 from lipjax.text.pieces import Pieces
 from lipjax.text.votes.bound import FULL_VOTE
-from lipjax.text.votes.contests import Contest
 
 
 def taps_of(tokens: Int[Array, "length *texts"], width: int) -> list[Int[Array, "windows *texts"]]:
@@ -31,11 +30,11 @@ class Votes(Network):
 
     bias_step = 1 / FULL_VOTE
     steps_per_vote: ClassVar[int] = FULL_VOTE
-    contest: Contest
+    contest: Any
 
     @property
     @abc.abstractmethod
-    def per_edit(self) -> int:
+    def per_edit(self) -> float:
         """G, the most that one edit moves a margin."""
 
     def _in_votes(self, steps: Any) -> Any:
@@ -46,7 +45,7 @@ class Votes(Network):
             return np.zeros(self.n_classes, np.int32)  # Spares a small batch three trips to the device.
         return jnp.rint(self.offsets() * self.steps_per_vote).astype(jnp.int32)
 
-    def edit_constants(self, present: Array) -> Array:
+    def edit_constants(self, tokens: Array | None) -> Array:
         return self.per_edit * (1 - jnp.eye(self.n_classes, dtype=jnp.float32))
 
     def _left_after(self, lead: Any, loss: Any) -> Any:
@@ -58,9 +57,6 @@ class Votes(Network):
     def _totals(self, pieces: Pieces, piece_totals: np.ndarray) -> np.ndarray:
         totals = pieces.sum_by_text(piece_totals, np.int64)
         return totals if self.bias is None else totals + np.asarray(self._head_start())
-
-    def local_allowance(self, tokens: Tokens, max_k: int) -> np.ndarray:
-        return np.zeros((len(tokens.lengths), max_k))
 
 
 class PlainVotes(Votes):

@@ -19,12 +19,14 @@ from lipjax.text.batches import LONGEST_STRETCH, Duration, TextBatch, TextBatche
 from lipjax.text.corpus import TUNED_LENGTH, Corpus
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.contests import Duels, contest_of
-from lipjax.text.votes.soft_ngrams import MOST_ENTRIES, SoftTables
+from lipjax.text.votes.soft_ngrams import MOST_ENTRIES, SoftPairs, SoftTables
 from lipjax.training.recipe import Recipe, warm_cosine
 
 # The window. A script with more bits than this in a character, such as Chinese, gets a short one. Others get one more
 # character from each of these median lengths on.
 _DENSE_BITS, _SHORT_TEXT, _LONG_TEXT = 7, 150, 700
+# What a word counts as, in characters, wherever a setting depends on the length of the texts.
+_WORD_LENGTH = 6
 
 # A step. Its batch shrinks until it has no more windows than this, and no more windows times channels.
 _MOST_WINDOWS_IN_STEP, _MOST_VOTES_IN_STEP = 2**18, 2**21
@@ -117,11 +119,14 @@ def _lengths(corpus: Corpus, options: TrainOptions) -> np.ndarray:
 
 
 def median_length(corpus: Corpus, options: TrainOptions) -> float:
-    return float(np.median(_lengths(corpus, options)))
+    """In characters."""
+    return float(np.median(_lengths(corpus, options))) * (_WORD_LENGTH if options.unit == "word" else 1)
 
 
 def usual_width(corpus: Corpus, options: TrainOptions) -> int:
     """Long n-grams hardly recur under deletion or in a script such as Chinese. Long texts have votes to spare."""
+    if options.unit == "word":
+        return 2
     if options.deletion or corpus.bits_per_token() > _DENSE_BITS:
         return 3
     return 5 + int(np.searchsorted([_SHORT_TEXT, _LONG_TEXT], median_length(corpus, options)))
@@ -154,7 +159,10 @@ class NgramTraining:
 
     def __init__(self, corpus: Corpus, options: TrainOptions, width: int, effort: Effort) -> None:
         duration, entries = effort
-        self._tables = partial(SoftTables, int(corpus.lengths.sum()), corpus.n_classes, width, most_entries=entries)
+        sizes = int(corpus.lengths.sum()), corpus.n_classes, width
+        self._tables = partial(
+            SoftPairs if options.unit == "word" else SoftTables, *sizes, most_entries=entries // corpus.n_labels
+        )
         self._corpus, self._width, self._length = corpus, width, float(_lengths(corpus, options).mean()) + width
         windows = min(_MOST_VOTES_IN_STEP / contest_of(corpus.n_classes).n_channels, _MOST_WINDOWS_IN_STEP)
         batch_size = int(np.clip(windows / self._length, 8, duration.batch_size))

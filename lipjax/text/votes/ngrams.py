@@ -4,7 +4,7 @@ Every gap, a window without one of its tokens, has a band of width 1 that holds 
 all its R gaps, whatever the tables hold. Windows one edit apart share a gap, so their votes differ by 1 at most.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from lipjax.text.local import Locality
 from lipjax.text.network import MAX_WIDTH
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.repeats import first_in_text, first_of_kind
-from lipjax.text.votes.contests import contest_of
+from lipjax.text.votes.contests import Switches, contest_of
 from lipjax.text.votes.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.local import locality_of
 from lipjax.text.votes.network import PlainVotes, has_token, taps_of
@@ -35,17 +35,21 @@ _PIECE = 64
 _LONGEST_IN_KERNEL = 3 * 2**19
 
 
-def score_rows(taps: list[Array], orders: Sequence[int], n_rows: int) -> list[Array]:
-    """The rows of each window's centred n-grams of these lengths."""
-    rows = ngram_rows(taps, n_rows)
-    return [rows[order - 1] for order in orders]
-
-
 class NgramVotes(PlainVotes):
     """A vote is the sum of the n-grams' scores, clipped to [-1, 1], times how far the bands reach on that side."""
 
     # A channel counts in steps of 1 / 512, and a logit in halves of those.
     steps_per_vote = 2 * FULL_SCORE * 2 * HALF_BAND
+    is_local = True
+    most_rows = (2**21, 2**22), (2**19, 2**21)
+    """Of the tables of scores and of bands that training makes, for one channel and for several."""
+    band_rows = staticmethod(gap_rows)
+
+    @staticmethod
+    def score_rows(taps: list[Array], orders: Sequence[int], n_rows: int) -> list[Array]:
+        """The rows of each window's centred n-grams of these lengths."""
+        rows = ngram_rows(taps, n_rows)
+        return [rows[order - 1] for order in orders]
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class NgramVotes(PlainVotes):
         once: bool = True,
         orders: Sequence[int] = (),
         lowered: np.ndarray | None = None,
+        contest: Callable[[int], Any] = contest_of,
     ) -> None:
         """Tables are [rows, channels]: `scores` in units of 1 / 64, and the bands' centres in units of 1 / 8.
 
@@ -64,7 +69,7 @@ class NgramVotes(PlainVotes):
         """
         require_range("the window", width, 1, MAX_WIDTH)
         require_range("the number of classes", n_classes, 2, MAX_CLASSES)
-        self._width, self.contest, self.once = int(width), contest_of(int(n_classes)), bool(once)
+        self._width, self.contest, self.once = int(width), contest(int(n_classes)), bool(once)
         self._orders = tuple(orders)
         require_range("the number of n-grams", len(orders), 0, width)
         for order in orders:
@@ -86,6 +91,20 @@ class NgramVotes(PlainVotes):
     def per_edit(self) -> int:
         return self.width
 
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Networks with the same one read the same rows."""
+        return self.width, self._orders, self.once, self.scores.n_rows, self.bands.n_rows
+
+    @classmethod
+    def side_by_side(cls, members: Sequence[Any]) -> Self:
+        """One network with a label for each of these, which have two classes and one layout."""
+        scores, bands = (np.hstack([getattr(one, name).unpacked() for one in members]) for name in ("scores", "bands"))
+        width, orders, once, *_ = members[0].layout
+        joined = cls(scores, bands, width, len(members), once, orders, contest=Switches)
+        joined.bias = nnx.Variable(jnp.concatenate([jnp.diff(one.offsets()) for one in members]))
+        return joined
+
     def votes(
         self, tokens: Int[Array, "length *texts"], counted: Array | int = 1
     ) -> Int[Array, "windows channels *texts"]:
@@ -93,9 +112,9 @@ class NgramVotes(PlainVotes):
         taps = taps_of(tokens, self.width)
         scored = taps if self.lowered is None else taps_of(unfused(look_up(self.lowered[...], tokens)), self.width)
         orders = self._orders or range(1, self.width + 1)[-3:]
-        score = reduce(jnp.add, map(self.scores, score_rows(scored, orders, self.scores.n_rows)))
+        score = reduce(jnp.add, map(self.scores, self.score_rows(scored, orders, self.scores.n_rows)))
         score -= self.contest.slack(score, axis=1) >> 1
-        centres = [self.bands(rows) for rows in gap_rows(taps, self.bands.n_rows)]
+        centres = [self.bands(rows) for rows in self.band_rows(taps, self.bands.n_rows)]
         reach = HALF_BAND + jnp.where(score > 0, reduce(jnp.minimum, centres), -reduce(jnp.maximum, centres))
         full = unfused(FULL_SCORE * has_token(taps) * counted)[:, None]
         return jnp.clip(score, -full, full) * reach

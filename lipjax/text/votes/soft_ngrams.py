@@ -12,13 +12,12 @@ from jaxtyping import Array, Float
 
 from lipjax.runtime.primitives import look_up, unfused
 from lipjax.text.votes.contests import contest_of
-from lipjax.text.votes.hashes import gap_rows, table_rows
+from lipjax.text.votes.hashes import table_rows
 from lipjax.text.votes.network import taps_of
-from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes, score_rows
+from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes
+from lipjax.text.votes.word_pairs import WordPairVotes
 
 MOST_ENTRIES = 3 * 2**22
-# The most rows of scores and of bands, for one channel and for several.
-_ROWS_OF_ONE, _ROWS_OF_SEVERAL = (2**21, 2**22), (2**19, 2**21)
 # A score keeps learning where its bands are shut, or they would never have cause to open.
 _LEAST_REACH = 0.2
 # Trained votes approach their ends slowly, and stored ones are clipped.
@@ -27,12 +26,14 @@ _LEAST_PEAK, _FEWEST_LEVELS = 48, 16
 
 
 class SoftTables(nnx.Module):
+    family: type[NgramVotes] = NgramVotes
+
     def __init__(self, n_characters: int, n_classes: int, width: int, scale: float, most_entries: int) -> None:
         self.width, self.contest = width, contest_of(n_classes)
         n_channels = self.contest.n_channels
         self.scores, self.bands = (
             nnx.Param(jnp.zeros((table_rows(n_characters, min(most, most_entries // n_channels)), n_channels), "f4"))
-            for most in (_ROWS_OF_ONE if n_channels == 1 else _ROWS_OF_SEVERAL)
+            for most in self.family.most_rows[n_channels > 1]
         )
         self.head_start = nnx.Param(jnp.zeros(n_classes, jnp.float32))
         self.scale = nnx.Variable(jnp.float32(scale))
@@ -43,7 +44,7 @@ class SoftTables(nnx.Module):
         return tuple(range(self.width, 2, -2) if self.width > 4 else range(self.width, 0, -1))[:3]
 
     def rows(self, pieces: Array) -> Array:
-        return jnp.stack(score_rows(taps_of(pieces.T, self.width), self.orders, self.scores.shape[0]))
+        return jnp.stack(self.family.score_rows(taps_of(pieces.T, self.width), self.orders, self.scores.shape[0]))
 
     def centres(self) -> Array:
         """Of the bands, from -0.5 to 0.5."""
@@ -54,7 +55,7 @@ class SoftTables(nnx.Module):
         summed = reduce(jnp.add, unfused(look_up(self.scores[...], self.rows(pieces))))
         score = self.scale[...] * (summed - stop_gradient(self.contest.slack(summed, axis=-1)) / 2)
         strength = score * jax.lax.rsqrt(1 + score**2)
-        centres = unfused(look_up(bands, jnp.stack(gap_rows(taps, len(bands)))))
+        centres = unfused(look_up(bands, jnp.stack(self.family.band_rows(taps, len(bands)))))
         room = [jnp.where(score >= 0, centre, -centre) for centre in centres]
         # The narrowest bands share the gradient evenly.
         least = stop_gradient(reduce(jnp.minimum, room))
@@ -76,5 +77,9 @@ class SoftTables(nnx.Module):
         bands = np.rint(np.asarray(self.centres()) * (2 * HALF_BAND))
         scores = np.clip(scores, -LARGEST_SCORE, LARGEST_SCORE)
         sizes = self.width, self.contest.n_classes
-        network = NgramVotes(scores.astype(np.int8), bands.astype(np.int8), *sizes, orders=self.orders)
+        network = self.family(scores.astype(np.int8), bands.astype(np.int8), *sizes, orders=self.orders)
         return network.with_bias(self.width * (gain * scale * np.asarray(self.head_start[...]) + shift))
+
+
+class SoftPairs(SoftTables):
+    family = WordPairVotes

@@ -40,6 +40,7 @@ class _Cut(NamedTuple):
 class WindowVotes(Votes):
     """The voters are the windows of characters. Each gives each class between 0 and 1 votes."""
 
+    is_local = True
     once = True
     """Whether a repeated window votes only where it first occurs. In models of format 1 it votes each time."""
 

@@ -13,7 +13,6 @@ from lipjax.errors import LipjaxError, require_range
 from lipjax.runtime.primitives import look_up
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import PAD, Tokens
-from lipjax.text.local import Locality
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.contests import Race
@@ -68,9 +67,6 @@ class WordVotes(PlainVotes):
         return (
             self._totals(pieces, map_rows(WordVotes.tally, self, rows, row_values=_PIECE * self.n_classes)) / FULL_VOTE
         )
-
-    def locality(self, typeable: range) -> Locality:
-        raise LipjaxError("this method needs a model that reads characters; use the method lipschitz")
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {}, {"table": np.asarray(self.table[...], np.int8)}
