@@ -27,13 +27,16 @@ from lipjax.training.recipe import Recipe, Trials, warm_cosine
 _LONGEST_NGRAM, _MOST_ROWS = 5, 2**18
 # A step. One row in four is flagged, and half of the others are several harmless texts in a row.
 _BATCH_SIZE, _FLAGGED_SHARE, _JOINED_SHARE = 128, 0.25, 0.5
-_FEWEST_STEPS, _MOST_STEPS, _EPOCHS = 300, 1500, 3
+_FEWEST_STEPS, _MOST_STEPS, _EPOCHS, _RATE = 300, 1500, 3, 0.02
+# The penalty on the squares of the votes, and that on a harmless stretch's score however far it is from the threshold.
+# The second keeps harmless texts from adding up to a flag when they are joined.
+_PENALTY, _QUIET = 30.0, 0.2
 # Training sees a random part of a text that is longer than the second of these.
 _ROW_LENGTHS = (32, 512)
 # The threshold is learned in units of this many logits, so that it keeps up with the sum of many votes.
 _THRESHOLD_UNIT, _FIRST_THRESHOLD = 10.0, 0.4
 # Stretches that are tried: for one word, for a phrase, and this share of a flagged text's length, up to a limit.
-_WORD, _PHRASE, _SHARE_OF_TEXT, _LONGEST = 14, 36, 0.75, 128
+_WORD, _PHRASE, _SHARE_OF_TEXT, _LONGEST = 10, 32, 0.7, 128
 # Folds are judged until they hold so many false positives, which sets the rate to a tenth of itself.
 _FOLDS, _ENOUGH_FALSE_POSITIVES = 5, 100
 # The chance that the true rate of false positives is above the one asked for.
@@ -51,7 +54,7 @@ class FlagSetting(NamedTuple):
     @property
     def limits(self) -> np.ndarray:
         """The largest vote of each length of n-gram, in logits. In one word, single letters and pairs say nothing."""
-        return np.array((0, 0, 2, 2, 2) if self.stretch <= _PHRASE else (1, 0.3, 0.2, 0.1, 0.05), np.float32)
+        return np.array((0, 0, 2, 2, 2) if self.stretch <= _PHRASE else (0.4, 0.16, 0.09, 0.04, 0.02), np.float32)
 
 
 class FlagBatch(NamedTuple):
@@ -118,6 +121,7 @@ def _loss(stretch: Array, penalties: Array, flag: SoftFlag, batch: FlagBatch) ->
     is_inside = (places[:, None] >= places[None]) & (places[:, None] < places[None] + stretch)
     logits = (votes @ is_inside.astype(jnp.float32)).max(axis=1) - _THRESHOLD_UNIT * flag.threshold[...]
     losses = optax.sigmoid_binary_cross_entropy(logits, batch.is_flagged.astype(jnp.float32))
+    losses += _QUIET * jnp.where(batch.is_flagged, 0, votes.mean(axis=1) * stretch)
     return losses.mean() + (penalties * table**2).sum()
 
 
@@ -200,7 +204,7 @@ def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None
         counts = np.stack([np.bincount(own.ravel(), minlength=batches.n_rows) for own in seen])
         # As in TF-IDF, common n-grams count for little.
         rarities = (1 + np.log1p(seen.shape[1] / (counts + 0.1))) / 5
-        penalties = jnp.asarray(_PENALTY / len(rows.targets) / rarities**_POWER, jnp.float32)
+        penalties = jnp.asarray(_PENALTY / len(rows.targets) / rarities**3, jnp.float32)
         return Recipe(
             SoftFlag(batches.n_rows, setting.limits),
             jax.tree_util.Partial(_loss, jnp.int32(setting.stretch), penalties),
@@ -212,9 +216,7 @@ def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None
 
     @cache
     def leads(setting: FlagSetting) -> np.ndarray:
-        title = (
-            f"Trying a stretch of {setting.stretch}" + ", with digits and signs as letters" * setting.reads_imitations
-        )
+        title = f"Trying stretch {setting.stretch}" + ", digits as letters" * setting.reads_imitations
         return np.concatenate(
             [
                 trials(f"{title} ({number} of {len(splits)})", recipe(kept, setting), partial(_judged, held=held))
@@ -239,6 +241,3 @@ def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None
         return _with_threshold(network, lead if own is None else own)
 
     return final._replace(finish=finish)
-
-
-_PENALTY, _POWER, _RATE = 10.0, 3, 0.02

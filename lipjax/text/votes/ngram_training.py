@@ -32,12 +32,14 @@ _WORD_LENGTH = 6
 _MOST_WINDOWS_IN_STEP, _MOST_VOTES_IN_STEP = 2**18, 2**21
 # The peak learning rates of the three kinds of parameter.
 _SCORE_RATE, _BAND_RATE, _HEAD_START_RATE = 0.1, 0.05, 0.1
+# That of the scores of words. The other two keep their ratios to it.
+_WORD_RATE = 0.06
 
-# The loss. The target must win by a margin, in logits, which grows with the scale by this slope up to this most.
-_MARGIN_BY_SCALE, _MOST_MARGIN = 0.8, 1.0
+# The loss. The target must win by a margin, in logits, which grows with the scale by a slope up to a most.
+_MARGIN = {"character": (0.8, 1.0), "word": (2.0, 2.0)}
 # It is the generalised cross-entropy (1 - p^q) / q, which lets go of texts that are far on the wrong side. Its power q
 # grows in the same way.
-_FORGIVENESS_BY_SCALE, _MOST_FORGIVENESS = 0.6, 0.5
+_FORGIVENESS = {"character": (0.6, 0.5), "word": (0.6, 0.35)}
 # Logits are divided by the root of a text's length over the usual one, but by no less than this. Otherwise a very short
 # text would start so far from its margin that it is let go.
 _LEAST_TEMPERATURE = 0.4
@@ -84,12 +86,12 @@ class Objective(NamedTuple):
         edits = model.contest.standings(totals, batch.targets) / (2 * model.width)
         # A long text gathers more noise, so it needs a larger lead to be as sure.
         temperature = jnp.maximum(jnp.sqrt(lengths / self.usual_length), _LEAST_TEMPERATURE)
-        scale = model.scale[...]
-        margin = jnp.minimum(_MARGIN_BY_SCALE * scale, _MOST_MARGIN) * jax.nn.one_hot(batch.targets, edits.shape[1])
+        scale, unit = model.scale[...], model.family.threat.unit
+        margin, power = (jnp.minimum(slope * scale, most) for slope, most in (_MARGIN[unit], _FORGIVENESS[unit]))
+        margin = margin * jax.nn.one_hot(batch.targets, edits.shape[1])
         logits = (edits / scale + model.head_start[...][None] - margin) / temperature
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
         if isinstance(model.contest, Duels):
-            power = jnp.minimum(_FORGIVENESS_BY_SCALE * scale, _MOST_FORGIVENESS)
             losses = -jnp.expm1(-power * losses) / power
         penalty = (self.score_penalties[:, None] * model.scores[...] ** 2).sum()
         penalty += self.band_penalty * (model.bands[...] ** 2).sum()
@@ -167,7 +169,8 @@ class NgramTraining:
         windows = min(_MOST_VOTES_IN_STEP / contest_of(corpus.n_classes).n_channels, _MOST_WINDOWS_IN_STEP)
         batch_size = int(np.clip(windows / self._length, 8, duration.batch_size))
         self._batches = TextBatches(corpus, width, options, duration._replace(batch_size=batch_size), once=True)
-        self._optimizer = _optimizer((options.learning_rate or _SCORE_RATE) / _SCORE_RATE, self._batches.steps)
+        rate = options.learning_rate or (_WORD_RATE if options.unit == "word" else _SCORE_RATE)
+        self._optimizer = _optimizer(rate / _SCORE_RATE, self._batches.steps)
         self._rarities = _rarities(self._tables(1), self._batches)
 
     def recipe(self, setting: Setting, shift: np.ndarray | float = 0) -> Recipe:

@@ -18,7 +18,7 @@ _PAIRS_IN_A_ROW = 64
 class WordPairVotes(NgramVotes):
     reads, is_local = HashedWords, False
     threat = TextThreat("word")
-    most_rows = (2**21, 2**19), (2**20, 2**18)
+    most_rows = (2**20, 2**18), (2**20, 2**18)
 
     @staticmethod
     def score_rows(taps: list[Array], orders: object, n_rows: int) -> list[Array]:
