@@ -6,15 +6,19 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from lipjax.data.labels import with_names
+from lipjax.data.labels import Classes, with_names
 from lipjax.text.alphabet import Alphabet
+from lipjax.text.hashed_words import SPACES, HashedWords
 from lipjax.text.lipslev.layers import Layers
 from lipjax.text.lipslev.network import LipsLev
 from lipjax.text.lipslev.weights import LipsLevWeights
 from lipjax.text.model import TextModel
 from lipjax.text.votes.contests import contest_of
+from lipjax.text.votes.flags import FlagVotes
 from lipjax.text.votes.ngrams import NgramVotes
+from lipjax.text.votes.panel import Panel, WordPanel
 from lipjax.text.votes.windows import WindowVotes
+from lipjax.text.votes.word_pairs import WordPairVotes
 
 NORMS = [1, 2, np.inf]
 # What breaks a tokeniser that lowers, normalises, trims or counts UTF-16 units. Some are in no alphabet.
@@ -171,3 +175,28 @@ DISGUISES = {
     "white space": lambda text: text.replace(" t", "\r\nt").replace(" a", "\ta").replace(" ", "\xa0"),
     "ends": lambda text: "\n\t  " + text + " " * 200 + "\r\n",
 }
+
+
+def flag(seed, characters="ab.", stretch=4, orders=3, threshold=600, flagged=1, share=0.6):
+    """All-or-nothing votes in a table so small that n-grams share rows. The last character is not read."""
+    tables = (255 * (np.random.default_rng(seed).random((orders, 16)) < share)).astype(np.uint8) * (np.arange(16) > 0)
+    reads_as = np.array([*range(len(characters)), 0, 0], np.uint16)
+    return folding(wrap(FlagVotes(tables, reads_as, stretch, threshold, flagged), characters, drops_unknown=False))
+
+
+def word_pairs(seed, n_classes=2, common=("a", "b", "ab", "ba", "abab", "ababa", "ababab"), lean=40):
+    """Full scores, and bands at either end or in the middle."""
+    rng, contest = np.random.default_rng(seed), contest_of(n_classes)
+    standings = contest.standings(np.eye(contest.n_channels), seed % n_classes)
+    towards = np.sign(standings[:, seed % n_classes] - standings.mean(axis=1))
+    scores = np.clip(rng.choice([-80, 80], (256, contest.n_channels)) + lean * towards, -127, 127)
+    bands = rng.choice([-4, 0, 4, 4], (256, contest.n_channels)) * np.where(towards < 0, -1, 1)
+    network = WordPairVotes(scores.astype(np.int8), bands.astype(np.int8), 2, n_classes)
+    words = HashedWords(Alphabet(("aA", "bB"), False, SPACES, "\u200b\u2800."), common)
+    return TextModel(network, words, with_names(range(n_classes), None))
+
+
+def panel(*models):
+    labels = tuple("xyzw"[: len(models)])
+    network = (WordPanel if models[0].threat.unit == "word" else Panel)([model.network for model in models])
+    return TextModel(network, models[0].alphabet, Classes(labels, labels, is_multi_label=True))

@@ -151,7 +151,7 @@ def is_separator(character: str) -> bool:
 
 def flag_alphabet(census: Census, _options: object = None) -> Alphabet:
     """No punctuation is a look-alike of a letter, so that a flag can ignore it all."""
-    census.add(["".join(chain(*IMITATED.items()))])
+    census.add([string.punctuation + "".join(chain(*IMITATED.items()))])
     plain = folding_alphabet(census)
     spellings = (one if is_separator(one[0]) else "".join(filterfalse(is_separator, one)) for one in plain.spellings)
     return replace(plain, spellings=tuple(spellings))

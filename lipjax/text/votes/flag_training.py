@@ -37,8 +37,8 @@ _ROW_LENGTHS = (32, 512)
 _THRESHOLD_UNIT, _FIRST_THRESHOLD = 10.0, 0.4
 # Stretches that are tried: for one word, for a phrase, and this share of a flagged text's length, up to a limit.
 _WORD, _PHRASE, _SHARE_OF_TEXT, _LONGEST = 10, 32, 0.7, 128
-# Folds are judged until they hold so many false positives, which sets the rate to a tenth of itself.
-_FOLDS, _ENOUGH_FALSE_POSITIVES = 5, 100
+# Folds are judged until they hold so many false positives. One fold with the fewest sets the threshold by itself.
+_FOLDS, _ENOUGH_FALSE_POSITIVES, _FEWEST_FALSE_POSITIVES = 5, 100, 30
 # The chance that the true rate of false positives is above the one asked for.
 _RISK = 0.1
 # Trials compare the mean of recall and of verified recall at 1 and 2 edits, with these weights.
@@ -183,6 +183,14 @@ def _folds(corpus: Corpus, flag: int, rate: float, seed: int) -> list[tuple[Corp
     ]
 
 
+def _without_judges(corpus: Corpus, fold: Corpus, flag: int, rate: float) -> tuple[Corpus, Corpus | None]:
+    """Where a fold's harmless rows are enough to set the rate, the final model is kept from them."""
+    judges = fold.part(np.flatnonzero(fold.targets != flag))
+    if len(judges.targets) * rate < _FEWEST_FALSE_POSITIVES:
+        return corpus, None
+    return corpus.part(np.flatnonzero(~np.isin(corpus.starts, judges.starts) | (corpus.targets == flag))), judges
+
+
 def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None, trials: Trials) -> Recipe:
     """`options.flag` is the index of the flagged class."""
     flag, rate = int(options.flags[0]), options.false_positives or 0.01
@@ -233,11 +241,13 @@ def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None
     whole = int(np.clip(_SHARE_OF_TEXT * np.median(lengths), _PHRASE + 12, _LONGEST))
     best = max(map(FlagSetting, (whole, _PHRASE, _WORD)), key=worth)
     best = other if worth(other := best._replace(reads_imitations=True)) >= worth(best) - _CHEAP else best
-    final, lead = recipe(corpus, best), _threshold(leads(best)[~is_flagged, 0], rate)
+    kept, judges = (corpus, validation) if validation else _without_judges(corpus, splits[0][1], flag, rate)
+    final, of_folds = recipe(kept, best), _threshold(leads(best)[~is_flagged, 0], rate)
 
     def finish(trained: SoftFlag) -> FlagVotes:
-        network = final.finish(trained)
-        own = validation and _threshold(np.array(_judged(network, validation))[~is_flagged, 0], rate)
-        return _with_threshold(network, lead if own is None else own)
+        network, rows = final.finish(trained), judges or corpus
+        own = _threshold(np.array(_judged(network, rows))[rows.targets != flag, 0], rate)
+        # The rows that it was trained on flatter it, so they can only raise what the folds have found.
+        return _with_threshold(network, own if judges else max(own, of_folds))
 
     return final._replace(finish=finish)
