@@ -1,5 +1,6 @@
 """The manual's examples run, on small files with the names that they use, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 import shutil
@@ -48,6 +49,14 @@ def example_files(tmp_path, monkeypatch):
     for name in ("reviews.csv", "held-out.csv", "test.csv"):
         csv.write_csv(table, name)
     Path("headlines.csv").write_text(next(text for kind, text in code_blocks(ROOT / "docs/files.md") if kind == "csv"))
+    many, kinds = zoo.topics(np.random.default_rng(0), 180)
+    csv.write_csv(
+        pa.table({"text": many, "label": ["spam" if kind == "fruit" else "ham" for kind in kinds]}), "sms.csv"
+    )
+    tags = ([topic, "odd"] if row % 2 else [topic] for row, topic in enumerate(topics))
+    Path("tagged.jsonl").write_text(
+        "\n".join(json.dumps({"text": t, "label": x}) for t, x in zip(texts, tags, strict=True))
+    )
     Path("corpus").mkdir()
     pq.write_table(table, "corpus/a.parquet")
     pq.write_table(pa.table({"body": texts, "queue": [0, 1] * 6}), "tickets.parquet")

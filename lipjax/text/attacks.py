@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,11 @@ from lipjax.text.alphabet import Alphabet
 from lipjax.text.baselines.charmer import POSITIONS, Scorer, charmer, forward_scorer, local_scorer
 from lipjax.text.certificates import MAX_K
 from lipjax.text.classifiers import SEARCH_STEP, Classifier, Scores, is_own, map_texts, predictor, scores_of, threat_of
-from lipjax.text.edits import Finding, edit_distance, search_plainly
-from lipjax.text.exact.words import strongest_words
-from lipjax.text.hashed_words import Spelling
+from lipjax.text.edits import Finding, search_plainly
+from lipjax.text.exact.words import WordSearch
 from lipjax.text.result import Result, from_findings
 
 _PRINTABLE = string.ascii_letters + string.digits + string.punctuation + " "
-_TYPED_WORDS = 12
 Attack = Callable[[str, int], Finding]
 """From a text and its class to any witness."""
 
@@ -50,23 +48,7 @@ def attack_job(
 
 
 def _of_words(model: Any, scores: Scores, max_k: int, positions: int, _characters: object) -> Attack:
-    """Each word is one character to Charmer, which may type the strongest few for each rival."""
-    strongest = cache(partial(strongest_words, model.network, model.alphabet))
-
-    def attack(text: str, leader: int) -> Finding:
-        count = -(-_TYPED_WORDS // (model.network.n_classes - 1))
-        typed = [word for rival, own in enumerate(strongest(leader)) if rival != leader for word in own[:count]]
-        spelling = Spelling([*(words := text.split()), *typed])
-
-        def of_coded(coded: list[str]) -> np.ndarray:
-            return scores(spelling.decoded(coded))
-
-        search = partial(forward_scorer, of_coded), predictor(of_coded), spelling.coded(words), leader
-        found = charmer(*search, spelling.coded(typed), max_k, positions)
-        witness = None if found is None else spelling.decoded([found])[0]
-        return Finding(np.full(max_k, -np.inf), witness, edit_distance(words, (witness or "").split()))
-
-    return attack
+    return partial(WordSearch(model.network, model.alphabet, scores).attack, max_k=max_k, positions=positions)
 
 
 def _of_characters(classifier: Any, scores: Scores, max_k: int, positions: int, characters: str | None) -> Attack:

@@ -1,7 +1,7 @@
 """The methods of `certify` for texts."""
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from lipjax.text.baselines.rs_del import Smoothing, smooth
 from lipjax.text.classifiers import SEARCH_STEP, Classifier, OwnModel, is_own, map_texts, scores_of, threat_of
 from lipjax.text.edits import Finding, PlainText, search_plainly
 from lipjax.text.exact.search import TextSearch
-from lipjax.text.exact.words import search_words, strongest_words
+from lipjax.text.exact.words import WordSearch
 from lipjax.text.hashed_words import Spelling
 from lipjax.text.result import Result, from_bounds, from_findings, proved_radius
 from lipjax.text.threats import UNITS
@@ -70,9 +70,9 @@ def _exact(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float =
         yield from_findings("exact", max_k, texts[part], logits[part], findings)
 
 
-def _exact_words(model: Any, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
-    (logits, bounds), parts = _one_pass(model, texts, max_k), (model.network, model.alphabet)
-    search = partial(search_words, *parts, scores_of(model), cache(partial(strongest_words, *parts)))
+def _exact_words(model: OwnModel, texts: list[str], max_k: int, *, work_limit: float = 1e8) -> Iterator[Result]:
+    logits, bounds = _one_pass(model, texts, max_k)
+    search = WordSearch(model.network, model.alphabet, scores_of(model)).decide
 
     def decide(row: int) -> Finding:
         return Finding(bounds[row]) if bounds[row, -1] > 0 else search(texts[row], logits[row], bounds[row], work_limit)

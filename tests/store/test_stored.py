@@ -1,7 +1,6 @@
 """Models that were saved in each released format open, and give the results that were recorded with them."""
 
 import json
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +28,18 @@ def results_of(architecture, folder=STORED):
     return {"classes": model.classes, "logits": model.logits(inputs).tolist(), "proved": proved.tolist()}
 
 
-@pytest.mark.parametrize(
-    ("version", "architecture"),
-    [*product([""], [*ARCHITECTURES, *AUDIO_ARCHITECTURES]), *product(["format-2"], ["vote", "attention", "module"])],
-)
+RECORDED = [
+    (version, architecture)
+    for version in ("", "format-2", "format-2/threats")
+    for architecture in json.loads((STORED / version / "expected.json").read_text())
+]
+
+
+def test_every_architecture_has_a_stored_model():
+    assert {architecture for _, architecture in RECORDED} == {*ARCHITECTURES, *AUDIO_ARCHITECTURES}
+
+
+@pytest.mark.parametrize(("version", "architecture"), RECORDED)
 def test_a_stored_model_gives_its_recorded_results(version, architecture):
     expected = json.loads((STORED / version / "expected.json").read_text())[architecture]
     found = results_of(architecture, STORED / version)

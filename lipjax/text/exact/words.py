@@ -5,29 +5,23 @@ least. No floor is above 0, so no deletion does worse than a substitution does b
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
+from lipjax.text.baselines.charmer import POSITIONS, charmer, forward_scorer
 from lipjax.text.edits import Finding, edit_distance
-from lipjax.text.hashed_words import HashedWords
+from lipjax.text.hashed_words import HashedWords, Spelling
 from lipjax.text.votes.word_pairs import WordPairVotes
 
-_STRONGEST, _FILLINGS = 256, 24
-# The cells of the search's table that cost as much as scoring a window.
-_CELLS_IN_A_WINDOW = 0.1
+# The words that an attack types, the sets of words that fill a plan, and the rivals that get a plan at each budget.
+_TYPED, _FILLINGS, _RIVALS = 12, 24, 3
+# What a cell of the search's table costs, in characters of a forward pass.
+_CELL_WORK = 10
 Plan = list[tuple[int, int, int]]
 """Each entry puts a number of new words between two of the text's tokens, and removes those between them."""
-
-
-def strongest_words(network: WordPairVotes, words: HashedWords, leader: int) -> list[list[str]]:
-    """For each rival, the common words that do the most for it."""
-    alone = network.batch_logits(tokens := words.encode(words.common))
-    is_word = np.flatnonzero(tokens.lengths)
-    floors = network.pairs(tokens.flat, leader)[1]
-    # Among equal floors, those that also win the rival's other duels, and then the commonest.
-    ranks = (np.lexsort((-alone[is_word, rival], floors[:, rival])) for rival in range(network.n_classes))
-    return [[words.common[row] for row in is_word[rank[:_STRONGEST]]] for rank in ranks]
 
 
 class WorstEdits:
@@ -76,36 +70,75 @@ def _filled(words: list[str], places: np.ndarray, plan: Plan, fresh: Sequence[st
     return " ".join(word for group in edited for word in group if word)
 
 
-def search_words(
-    network: WordPairVotes,
-    alphabet: HashedWords,
-    scores: Callable[[list[str]], np.ndarray],
-    strongest: Callable[[int], list[list[str]]],
-    text: str,
-    logits: np.ndarray,
-    one_pass: np.ndarray,
-    work_limit: float,
-) -> Finding:
-    words, leader, bound = text.split(), int(logits.argmax()), one_pass.copy()
-    each = alphabet.encode(words)
-    tokens, places = np.pad(each.flat, 1).astype(np.int64), np.r_[0, np.flatnonzero(each.lengths) + 1]
-    votes, floors = network.pairs(tokens, leader)
-    _, first, counts = np.unique(tokens << 32 | np.roll(tokens, -1), return_index=True, return_counts=True)
-    # A repeated pair may fall with its first copy if it helps the leader, and may stay if it does not.
-    credited = np.zeros_like(votes)
-    credited[first] = np.where(counts[:, None] > 1, np.maximum(votes[first], 0), votes[first])
-    standings = network.standings(alphabet.encode([text]), logits[None])[0]
-    rivals = {c: WorstEdits(credited[:, c], floors[:, c]) for c in range(network.n_classes) if c != leader}
-    for k in range(1, len(bound) + 1):
-        if (work_limit := work_limit - len(tokens) * len(rivals) / _CELLS_IN_A_WINDOW) < 0:
-            break
-        leads = {rival: standings[leader] - standings[rival] + edits.one_more() for rival, edits in rivals.items()}
-        bound[k - 1] = max(bound[k - 1], min(leads.values()))
-        for rival in [rival for rival in sorted(leads, key=leads.__getitem__) if leads[rival] <= 0][:3]:
-            plan, fresh = rivals[rival].plan(), strongest(leader)[rival]
-            tried = [_filled(words, places, plan, fresh[shift:]) for shift in range(min(_FILLINGS, len(fresh)))]
-            for some in filter(None, (tried[:2], tried[2:])):
-                work_limit -= len(some) * len(text)
-                if (is_changed := scores(some).argmax(axis=1) != leader).any():
-                    return Finding(bound, witness := some[is_changed.argmax()], edit_distance(words, witness.split()))
-    return Finding(bound)
+class WordSearch:
+    """`scores` is the ordinary forward pass, which alone confirms a witness."""
+
+    def __init__(self, network: Any, alphabet: Any, scores: Callable[[list[str]], np.ndarray]) -> None:
+        self._network: WordPairVotes = network
+        self._alphabet: HashedWords = alphabet
+        self._scores, self._strongest = scores, cache(self._strongest_words)
+
+    def _strongest_words(self, leader: int) -> list[list[str]]:
+        """For each rival, the common words that do the most for it."""
+        network, common = self._network, self._alphabet.common
+        tokens = self._alphabet.encode(common)
+        is_word, floors = np.flatnonzero(tokens.lengths), network.pairs(tokens.flat, leader)[1]
+        alone = network.batch_logits(tokens)[is_word]
+        # Among equal floors, those that also win the rival's other duels, and then the commonest.
+        ranks = (np.lexsort((-alone[:, rival], floors[:, rival])) for rival in range(network.n_classes))
+        return [[common[row] for row in is_word[rank[: _FILLINGS * _TYPED]]] for rank in ranks]
+
+    def attack(self, text: str, leader: int, max_k: int, positions: int = POSITIONS) -> Finding:
+        """Each word is one character to Charmer, which may type the strongest few for each rival."""
+        count = -(-_TYPED // (self._network.n_classes - 1))
+        typed = [word for rival, own in enumerate(self._strongest(leader)) if rival != leader for word in own[:count]]
+        spelling = Spelling([*(words := text.split()), *typed])
+
+        def scores(coded: list[str]) -> np.ndarray:
+            return self._scores(spelling.decoded(coded))
+
+        search = partial(forward_scorer, scores), lambda coded: int(scores([coded]).argmax()), spelling.coded(words)
+        found = charmer(*search, leader, spelling.coded(typed), max_k, positions)
+        witness = None if found is None else spelling.decoded([found])[0]
+        return Finding(np.full(max_k, -np.inf), witness, edit_distance(words, (witness or "").split()))
+
+    def _worst_edits(self, tokens: np.ndarray, leader: int) -> dict[int, WorstEdits]:
+        votes, floors = self._network.pairs(tokens, leader)
+        _, first, counts = np.unique(tokens << 32 | np.roll(tokens, -1), return_index=True, return_counts=True)
+        # A repeated pair may fall with its first copy if it helps the leader, and may stay if it does not.
+        credited = np.zeros_like(votes)
+        credited[first] = np.where(counts[:, None] > 1, np.maximum(votes[first], 0), votes[first])
+        return {c: WorstEdits(credited[:, c], floors[:, c]) for c in range(self._network.n_classes) if c != leader}
+
+    def _planned(self, text: str, logits: np.ndarray, one_pass: np.ndarray, work: float) -> Finding:
+        words, leader, bound = text.split(), int(logits.argmax()), one_pass.copy()
+        each = self._alphabet.encode(words)
+        places = np.r_[0, np.flatnonzero(each.lengths) + 1]
+        rivals = self._worst_edits(np.pad(each.flat, 1).astype(np.int64), leader)
+        standings = self._network.standings(self._alphabet.encode([text]), logits[None])[0]
+        for k in range(1, len(bound) + 1):
+            if (work := work - _CELL_WORK * len(places) * len(rivals)) < 0:
+                break
+            leads = {rival: standings[leader] - standings[rival] + own.one_more() for rival, own in rivals.items()}
+            bound[k - 1] = max(bound[k - 1], min(leads.values()))
+            for rival in [rival for rival in sorted(leads, key=leads.__getitem__) if leads[rival] <= 0][:_RIVALS]:
+                plan, fresh = rivals[rival].plan(), self._strongest(leader)[rival]
+                shifts = range(min(_FILLINGS, len(fresh)))
+                for some in (own for own in (shifts[:2], shifts[2:]) if 0 < len(own) * len(text + " ") <= work):
+                    tried, work = (
+                        [_filled(words, places, plan, fresh[at:]) for at in some],
+                        work - len(some) * len(text),
+                    )
+                    if (is_changed := self._scores(tried).argmax(axis=1) != leader).any():
+                        witness = tried[is_changed.argmax()]
+                        return Finding(bound, witness, edit_distance(words, witness.split()))
+        return Finding(bound)
+
+    def decide(self, text: str, logits: np.ndarray, one_pass: np.ndarray, work_limit: float) -> Finding:
+        """Where the planned edits leave a gap, a greedy attack tries to close it."""
+        bound, witness, distance = found = self._planned(text, logits, one_pass, work_limit / 2)
+        unbroken = len(bound) if distance is None else distance - 1
+        work = unbroken * (2 * len(text.split()) + POSITIONS * _TYPED) * len(text)
+        if unbroken and bound[unbroken - 1] <= 0 and work <= work_limit / 2:
+            _, witness, distance = self.attack(text, int(logits.argmax()), unbroken)
+        return found if witness is None else Finding(bound, witness, distance)

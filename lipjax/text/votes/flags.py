@@ -8,6 +8,7 @@ rows hold 0, so this works on the host, on lists of the others.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -64,7 +65,7 @@ def most_removed(votes: np.ndarray, max_k: int) -> np.ndarray:
     size = stretch + width - 1
     # fresh[d] is what holds a place and not the one d + 1 before it.
     fresh = np.zeros((width, size, votes.shape[2]), np.int32)
-    for d, order in zip(*np.triu_indices(width), strict=True):
+    for d, order in combinations_with_replacement(range(width), 2):
         fresh[d] += padded[order, order - d : order - d + size]
     fresh = fresh.cumsum(axis=0, dtype=np.int32)
     best, most = fresh[-1], []
