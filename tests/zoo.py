@@ -177,11 +177,11 @@ DISGUISES = {
 }
 
 
-def flag(seed, characters="ab.", stretch=4, orders=3, threshold=600, flagged=1, share=0.6):
+def flag(seed, characters="ab.", stretch=4, orders=3, threshold=600):
     """All-or-nothing votes in a table so small that n-grams share rows. The last character is not read."""
-    tables = (255 * (np.random.default_rng(seed).random((orders, 16)) < share)).astype(np.uint8) * (np.arange(16) > 0)
+    tables = (255 * (np.random.default_rng(seed).random((orders, 16)) < 0.6)).astype(np.uint8) * (np.arange(16) > 0)
     reads_as = np.array([*range(len(characters)), 0, 0], np.uint16)
-    return folding(wrap(FlagVotes(tables, reads_as, stretch, threshold, flagged), characters, drops_unknown=False))
+    return folding(wrap(FlagVotes(tables, reads_as, stretch, threshold, 1), characters, drops_unknown=False))
 
 
 def word_pairs(seed, n_classes=2, common=("a", "b", "ab", "ba", "abab", "ababa", "ababab"), lean=40):

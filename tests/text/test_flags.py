@@ -9,7 +9,7 @@ import pytest
 
 import lipjax
 from lipjax import LipjaxError
-from lipjax.text.votes.flags import most_removed
+from lipjax.text.votes.flags import FlagVotes, most_removed, ngram_rows_ending_at
 from tests import oracles, zoo
 
 
@@ -50,24 +50,39 @@ def test_the_most_that_places_remove_is_found():
     assert np.array_equal(most_removed(votes, 3).T, expected)
 
 
-def test_no_edit_and_no_padding_goes_below_the_bound():
-    gaps, pads = {True: [], False: []}, ["", *map("".join, product("ab", repeat=3)), "abba ba.bab"]
-    for seed, stretch, orders in product(range(3), (2, 5, 12), (1, 2, 4)):
-        rng = np.random.default_rng(seed)
-        for threshold, flagged in ((0, seed % 2), (10**4, 1)):
-            model = zoo.flag(seed, "abc.", stretch, orders, threshold, flagged, share=0.3 + 0.3 * seed)
-            for text in (zoo.random_text(rng, "abc", length) for length in (3, 8)):
-                result = lipjax.certify(model, [text], max_k=2)
-                leader, worst = result.prediction[0], oracles.worst_margins(model, text, "abc ", 2)
-                assert (result.margin_bound[0] <= worst).all()
-                gaps[leader == flagged].append(worst - result.margin_bound[0])
-                if leader == flagged:
-                    padded = [
-                        a + one + b for one in oracles.neighbours(text, "abc") for a, b in product(pads, pads[::4])
-                    ]
-                    assert oracles.margins(model.logits(padded), leader).min() >= result.margin_bound[0, 0]
-    assert (np.array(gaps[True]) == 0).any(axis=0).all()
-    assert (np.array(gaps[False]) == 0).any()
+def voting_for(text, votes, stretch, threshold, flagged):
+    """Only the n-grams of this text vote, so no edit of it gains anything."""
+    model, tables = zoo.flag(0, "abcdefgh."), np.zeros((len(votes), 4096), np.uint8)
+    rows = ngram_rows_ending_at(model.alphabet.encode([text]), *tables.shape)
+    for table, own, vote in zip(tables, rows, votes, strict=True):
+        table[own] = vote * (own > 0)
+    model.network = FlagVotes(tables, np.asarray(model.network.reads_as[...]), stretch, threshold, flagged)
+    return model
+
+
+def test_no_edit_and_no_padding_goes_below_the_bound_of_a_flagged_text():
+    reached, rng = np.zeros(2, int), np.random.default_rng(0)
+    for case in range(60):
+        text = "abcdefg" if case % 3 else zoo.random_text(rng, "abc", 7)
+        votes = rng.choice([0, 0, 50, 255], (rng.integers(1, 5), len(text)))
+        model = voting_for(text, votes, rng.choice([3, 5, 7, 7, 12]), 0, case % 2).with_bias({case % 2: 1})
+        (bound,), worst = lipjax.certify(model, [text], 2).margin_bound, oracles.worst_margins(model, text, "ah ", 2)
+        assert (bound <= worst).all()
+        reached += bound == worst
+        pads = ["", "a", text, text[2:] + "h" * 9, text[::-1]]
+        padded = [
+            before + one + after for one in oracles.neighbours(text, "h") for before, after in product(pads, pads)
+        ]
+        assert oracles.margins(model.logits(padded), case % 2).min() >= bound[0]
+    assert (reached >= 10).all()
+
+
+@pytest.mark.parametrize("orders", [1, 2, 3])
+def test_edits_can_add_all_that_the_bound_of_an_unflagged_text_allows(orders):
+    model, text = voting_for("abcdefgha", np.full((orders, 9), 255), 12, 10**4, 1), "abadefaha"
+    (bound,) = lipjax.certify(model, [text], 2).margin_bound
+    assert (bound <= (worst := oracles.worst_margins(model, text, "abcg", 2))).all()
+    assert bound[0] == worst[0]
 
 
 def test_the_kernels_give_what_certify_does():

@@ -56,6 +56,13 @@ def test_no_word_edits_go_below_either_bound_and_both_are_reached(n_classes):
     assert decided >= 5
 
 
+def test_a_repeated_pair_may_go_or_stay_whichever_is_worse():
+    for seed in range(12):
+        model, cases = zoo.word_pairs(seed, lean=0), [a * 3 + b for a in "ABC" for b in ("", "D" + a + a)]
+        result = lipjax.certify(model.with_bias({0: 1}), list(map(spelled, cases)), 1, "exact")
+        assert (result.margin_bound <= [worst_margins(model.with_bias({0: 1}), coded, 1) for coded in cases]).all()
+
+
 @pytest.fixture(scope="module")
 def trained():
     return lipjax.train(*zoo.topics(np.random.default_rng(0), 90), unit="word", epochs=60, validation=0)
