@@ -77,6 +77,12 @@ def test_no_edit_and_no_padding_goes_below_the_bound_of_a_flagged_text():
     assert (reached >= 10).all()
 
 
+def test_an_insertion_breaks_one_vote_and_pushes_another_out_of_the_stretch():
+    model = voting_for("abcdef", np.array([[50, 0, 0, 0, 0, 50], [0, 0, 0, 255, 0, 0]]), 6, 0, 1)
+    bound = lipjax.certify(model, ["abcdef"], 1).margin_bound[0]
+    assert bound == oracles.worst_margins(model, "abcdef", "h", 1) == (50 - 0.5) / 256
+
+
 @pytest.mark.parametrize("orders", [1, 2, 3])
 def test_edits_can_add_all_that_the_bound_of_an_unflagged_text_allows(orders):
     model, text = voting_for("abcdefgha", np.full((orders, 9), 255), 12, 10**4, 1), "abadefaha"

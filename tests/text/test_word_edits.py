@@ -1,6 +1,7 @@
 """Radii in words, against enumeration on raw strings."""
 
 import sys
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -57,8 +58,11 @@ def test_no_word_edits_go_below_either_bound_and_both_are_reached(n_classes):
 
 
 def test_a_repeated_pair_may_go_or_stay_whichever_is_worse():
-    for seed in range(12):
-        model, cases = zoo.word_pairs(seed, lean=0), [a * 3 + b for a in "ABC" for b in ("", "D" + a + a)]
+    for seed in range(8):
+        model, cases = (
+            zoo.word_pairs(seed, lean=0),
+            ["AAA", "BBB", "CCC", *(f"{c}{a}{b}{a}{b}" for a, b, c in permutations("ABCD", 3))],
+        )
         result = lipjax.certify(model.with_bias({0: 1}), list(map(spelled, cases)), 1, "exact")
         assert (result.margin_bound <= [worst_margins(model.with_bias({0: 1}), coded, 1) for coded in cases]).all()
 
