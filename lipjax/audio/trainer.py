@@ -17,6 +17,7 @@ from lipjax.data.clips import hear
 from lipjax.data.opening import open_clips, take_data_keywords
 from lipjax.errors import LipjaxError
 from lipjax.notes import note
+from lipjax.training.classes import classes_of
 from lipjax.training.session import Session, validation_figures
 from lipjax.training.split import split_validation
 
@@ -37,7 +38,7 @@ def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, A
         raise LipjaxError("for clips, validation must be the share that is held out, such as 0.05")
     source = open_clips(inputs, {"label_column": "label"} | take_data_keywords(options), "train", labels)
     settings, (clips, _, splits, _) = AudioOptions.checked(options, "clips"), source.listing
-    classes, targets = session.classes((rows.labels for rows in source.batches()), source)
+    classes, targets = classes_of((rows.labels for rows in source.batches()), source, session.class_names)
     if classes.is_multi_label:
         raise LipjaxError("a clip has one label; several are for texts")
     weights = session.weights(targets, classes)

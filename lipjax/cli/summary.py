@@ -48,11 +48,13 @@ def _show_by_class(budgets: Sequence[float], classes: Mapping[str, Mapping[str, 
     headers = ["recall" if rated else "clean", *sizes, *(name.replace("_", " ") for name in rated)]
     table = _table("class", _numbers("rows"), *map(_numbers, headers))
     ranked = sorted(
-        ((name, one) for name, one in classes.items() if one["rows"]), key=lambda x: x[1]["verified_accuracy"]
+        ((name, one) for name, one in classes.items() if one["rows"] or "precision" in one),
+        key=lambda x: x[1]["verified_accuracy"],
     )
     for name, one in ranked[:_MOST_CLASSES_SHOWN]:
         rates = (_percent(one[rate]) if rate in one else "" for rate in rated)
-        table.add_row(plain(name), f"{one['rows']:,}", *map(_percent, one["verified_accuracy"][:4]), *rates)
+        shares = (_percent(share) if one["rows"] else "" for share in one["verified_accuracy"][:4])
+        table.add_row(plain(name), f"{one['rows']:,}", *shares, *rates)
     console().print()
     console().print(table)
     if len(ranked) > _MOST_CLASSES_SHOWN:
@@ -121,10 +123,10 @@ def remark_on(outcome: "lipjax.Summary", out: str | None) -> None:
         note(f"Wrote {rows:,} rows to {out}")
 
 
-def mark_edits(text: str, witness: str) -> Text:
+def mark_edits(text: str, witness: str, threat: str = "") -> Text:
     """The witness with [-removed-] and {+added+} characters, which also show without colour."""
     marks = {"kept": ("", "", ""), "removed": ("[-", "-]", "red"), "added": ("{+", "+}", "bold green")}
-    segments = ((part, *marks[kind]) for kind, part in edit_segments(text, witness))
+    segments = ((part, *marks[kind]) for kind, part in edit_segments(text, witness, threat))
     return Text.assemble(*((f"{before}{part}{after}", style) for part, before, after, style in segments))
 
 
@@ -158,4 +160,4 @@ def _show_witness(row: Mapping[str, Any], subject: str, model: "lipjax.Model") -
     kind = "word " * row.get("threat", "").startswith("word")
     verdict = "" if radius is None else " The radius is exact." if distance == radius + 1 else " Fewer may do."
     console().print(f"\n{subject} becomes {other} after {distance} {kind}edit{'s' * (distance > 1)}.{verdict}")
-    console().print(mark_edits(row["text"], witness), soft_wrap=True)
+    console().print(mark_edits(row["text"], witness, kind), soft_wrap=True)

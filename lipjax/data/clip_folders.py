@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lipjax.data.clips import AUDIO_SUFFIXES, Clip, describe
 from lipjax.data.folders import classes_in, files_in, files_of_kind, require_no_splits, shown
-from lipjax.data.labels import Label, typed_together
+from lipjax.data.labels import typed_together
 from lipjax.errors import LipjaxError
 
 SPLITS = ("train", "validation", "test")
@@ -37,7 +37,7 @@ class Selection:
 
 class Listing(NamedTuple):
     clips: list[Clip]
-    labels: list[Label] | None
+    labels: list[Any] | None
     splits: list[str] | None
     """Each clip's split, in a Speech Commands archive."""
     left_out: int = 0

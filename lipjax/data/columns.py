@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lipjax.data.label_sets import as_cell, from_indicators
+from lipjax.data.label_sets import Cell, as_cell, from_indicators
 from lipjax.data.rows import Labels
 from lipjax.errors import LipjaxError
 
@@ -71,7 +71,7 @@ class Columns:
     separator: str | None = None
     """Between the labels in one cell."""
     indicators: tuple[str, ...] = ()
-    """Label columns to read if the table has them all, and no other."""
+    """Label columns to read if the table has them all, and no other. They also say that a row may have no label."""
     is_result: bool = False
     """Whether lipjax wrote it, so that nothing in its layout calls for a note."""
 
@@ -83,13 +83,15 @@ class Columns:
     def labels(self) -> tuple[str, ...]:
         return self.label if isinstance(self.label, tuple) else () if self.label is None else (self.label,)
 
-    def labelled(self, rows: Sequence[Sequence[Any]], places: Sequence[str]) -> Labels:
+    def labelled(self, rows: Sequence[tuple[Any, ...]], places: Sequence[str]) -> Labels:
         """From each row's cells in the label columns."""
         names = () if not rows or len(rows[0]) == 1 else self.labels if self.labels[1:] else self.indicators
-        cells = [
-            from_indicators(row, names, place) if names else as_cell(row[0], place, self.separator)
-            for row, place in zip(rows, places, strict=True)
-        ]
+        cells, known = [], dict[Any, Cell]()
+        for row, place in zip(rows, places, strict=True):
+            if (key := row if type(row[0]) in (str, int) and not names else repr(row)) not in known:
+                ways = self.separator, bool(self.indicators)
+                known[key] = from_indicators(row, names, place) if names else as_cell(row[0], place, *ways)
+            cells.append(known[key])
         return Labels.of(cells, places, names)
 
     def locate(self, header: Sequence[str]) -> Located:

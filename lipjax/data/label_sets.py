@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +15,46 @@ Cell = Label | tuple[Label, ...]
 SEPARATOR = "|"
 """Between the labels in a cell of a CSV result."""
 
-_ITEM = r"""'[^']*'|"[^"]*"|-?\d+"""
-# As pandas, NumPy and JSON spell a list in a cell of text.
-_SPELLED_LIST = re.compile(rf"\s*\[\s*((?:(?:{_ITEM})(?:\s*,\s*|\s+|(?=\])))*)\]\s*")
+_ITEM = r"""(?:np\.\w+\()?('[^']*'|"[^"]*"|-?\d+(?:\.\d*)?|np\.(?:True|False)_|True|False|true|false)\)?"""
+_ITEMS = rf"(?:{_ITEM}(?:\s*,\s*|\s+|(?=.\s*$)))*"
+# As pandas, NumPy and JSON spell a list in a cell of text, or as a person does, with commas and no quotation marks.
+_SPELLED_LIST = re.compile(rf"\s*(?:\[\s*{_ITEMS}\]|\((?=\)|.*,){_ITEMS}\)|\{{{_ITEMS}\}})\s*")
+_TYPED_LIST = re.compile(r"\s*\[([^][]*,[^][]*)\]\s*")
 _TRUTHS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
 
 
-def as_cell(value: object, where: str, separator: str | None = None) -> Cell:
-    if isinstance(value, str) and (spelled := _SPELLED_LIST.fullmatch(value)):
-        value = [item[1:-1] if item[0] in "'\"" else int(item) for item in re.findall(_ITEM, spelled[1])]
-    elif separator and (value is None or isinstance(value, str) or value != value):
-        value = [part.strip() for part in (value if isinstance(value, str) else "").split(separator) if part.strip()]
-    if isinstance(value, list | tuple | set | frozenset) or np.ndim(value):  # type: ignore[arg-type]
-        return tuple(as_label(label, where) for label in value)  # type: ignore[attr-defined]
-    return (as_label(value, where),) if separator else as_label(value, where)
+def _item(spelling: str) -> object:
+    if spelling[0] in "'\"":
+        return spelling[1:-1]
+    return (
+        float(spelling)
+        if "." in spelling.removeprefix("np.")
+        else int(spelling)
+        if spelling[-1].isdigit()
+        else int("rue" in spelling)
+    )
+
+
+def split(cell: str, separator: str) -> list[str]:
+    return [part.strip() for part in cell.split(separator) if part.strip()]
+
+
+def as_cell(value: Any, where: str, separator: str | None = None, may_be_empty: bool = False) -> Cell:
+    if isinstance(value, str) and _SPELLED_LIST.fullmatch(value):
+        value = list(map(_item, re.findall(_ITEM, value)))
+    elif isinstance(value, str) and (listed := _TYPED_LIST.fullmatch(value)):
+        value = split(listed[1], ",")
+    elif isinstance(value, str) and (separator or (may_be_empty and not value.strip())):
+        value = split(unwrapped(value), separator or SEPARATOR)
+    if isinstance(value, list | tuple | set | frozenset) or np.ndim(value):
+        return tuple(as_label(label, where) for label in value)
+    if separator:  # An empty cell may have become a null on its way.
+        return () if value is None or value != value else (as_label(value, where),)
+    return as_label(value, where)
+
+
+def unwrapped(cell: str) -> str:
+    return cell[1:-1] if re.fullmatch(r"\[[^][]+\]", cell) else cell
 
 
 def from_indicators(cells: Sequence[object], names: Sequence[Label], where: str) -> Cell:
@@ -39,13 +67,14 @@ def from_indicators(cells: Sequence[object], names: Sequence[Label], where: str)
     return tuple(name for name, is_on in zip(names, truths, strict=True) if is_on)
 
 
-def as_set(cell: Cell) -> tuple[Label, ...]:
-    return cell if isinstance(cell, tuple) else (cell,)
+def as_set(cell: Cell, is_multi_label: bool = False) -> tuple[Label, ...]:
+    """Beside lists, `[joy]` is one too."""
+    return cell if isinstance(cell, tuple) else (unwrapped(cell) if is_multi_label and isinstance(cell, str) else cell,)
 
 
-def indicator_width(cells: Sequence[Cell]) -> int:
-    """The length of these cells if they are rows of a matrix of 0 and 1, and not lists of the labels 0 and 1."""
-    widths = {len(as_set(cell)) if set(as_set(cell)) <= {0, 1} else 0 for cell in cells}
+def matrix_width(sets: Sequence[tuple[Label, ...]]) -> int:
+    """Their length if they can be the rows of a matrix of 0 and 1, and otherwise 0."""
+    widths = {len(labels) if set(labels) <= {0, 1} else 0 for labels in sets}
     return width if len(widths) == 1 and (width := widths.pop()) > 1 else 0
 
 
@@ -59,13 +88,16 @@ def as_targets(indices: Sequence[Sequence[int]], classes: Classes) -> np.ndarray
     return targets
 
 
-def indices_of(cell: Cell, place: str, classes: Classes) -> list[int | None]:
-    """None stands for a label that is not known."""
-    if len(as_set(cell)) != 1 and not classes.is_multi_label:
-        raise LipjaxError(
-            f"{place} has {len(as_set(cell))} labels, but the model gives one; correct it, or give --no-labels"
-        )
-    return list(map(classes.index_of, as_set(cell)))
+def labels_in(cell: Cell, classes: Classes) -> tuple[Label, ...]:
+    """A row of a matrix is in the order of the classes. Labels may also be joined as a result joins them."""
+    labels = as_set(cell, classes.is_multi_label and (isinstance(cell, tuple) or classes.index_of(cell) is None))
+    if not classes.is_multi_label:
+        return labels
+    may_be_list = len(set(labels)) == len(labels) and set(classes.labels) == {0, 1} and not classes.from_matrix
+    if matrix_width([labels]) == len(classes.labels) and not may_be_list:
+        return tuple(compress(classes.labels, labels))
+    known = ([x] if isinstance(x, int) or classes.index_of(x) is not None else split(x, SEPARATOR) for x in labels)
+    return tuple(chain.from_iterable(known))
 
 
 def rates(hits: int, misses: int, false_alarms: int, harmless: int) -> dict[str, float]:

@@ -95,8 +95,10 @@ class Classes:
     """What the terminal shows. Result files keep the labels."""
     is_multi_label: bool = False
     """Whether a row can have any number of them."""
+    from_matrix: bool = False
+    """Whether the training data gave each row's as 0 or 1 for every label."""
     others: tuple[Label, ...] = ()
-    """Further labels and names that stand for the first class."""
+    """Further labels and names that stand for the first class in data, and nowhere else."""
 
     def __post_init__(self) -> None:
         if len(distinct([as_label(label, "a class") for label in self.labels])) != len(self.labels):
@@ -109,7 +111,7 @@ class Classes:
     @cached_property
     def _spellings(self) -> tuple[dict[str, int], dict[str, int | None]]:
         exact = {str(label): index for index, label in enumerate(self.labels)}
-        loose: dict[str, int | None] = dict.fromkeys(map(_loose, self.others), 0)
+        loose: dict[str, int | None] = {}
         for spellings in (self.names, self.labels):  # Labels win over names.
             level: dict[str, int | None] = {}
             for index, spelling in enumerate(map(_loose, spellings)):
@@ -121,6 +123,10 @@ class Classes:
         """The class that a label or a display name stands for. Letter case counts only to tell classes apart."""
         exact, loose = self._spellings
         return exact.get(str(label), loose.get(_loose(label)))
+
+    def index_in_data(self, label: Label) -> int | None:
+        index = self.index_of(label)
+        return 0 if index is None and _loose(label) in map(_loose, self.others) else index
 
     def against_the_rest(self, index: int) -> "Classes":
         """Two classes, of which this one is the second."""

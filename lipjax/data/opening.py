@@ -13,10 +13,11 @@ import pyarrow as pa
 from lipjax.data.clip_folders import Listing, Selection, is_archive, is_audio, list_clips
 from lipjax.data.clips import as_clip
 from lipjax.data.columns import Columns, Record
+from lipjax.data.labels import Classes
 from lipjax.data.rows import Labels, Rows
 from lipjax.data.sources import TFDS_PREFIX, Batched, ClipFolder, Source, Tables, expanded
 from lipjax.data.tables import BATCH_ROWS, format_by_suffix, in_batches
-from lipjax.data.values import as_cells, as_list, as_texts
+from lipjax.data.values import as_list, as_texts
 from lipjax.errors import LipjaxError
 from lipjax.keywords import DataKeywords, PathLike, given
 from lipjax.notes import note
@@ -97,18 +98,26 @@ def _plain_texts(data: Any) -> Iterator[Rows]:
     yield from chain([first], batches)
 
 
-def _labels_for(items: Sequence[Any], labels: Any, kind: str, separator: str | None = None) -> list[Any]:
-    if len(labels := as_cells(labels, separator)) != len(items):
-        raise LipjaxError(f"there are {len(items)} {kind} but {len(labels)} labels")
-    return labels
+def _labels_for(items: Sequence[Any], labels: Any, kind: str, columns: Columns) -> Labels:
+    """A data frame has a column of 0 and 1 for each label."""
+    if len(getattr(labels, "columns", ())) > 1 and hasattr(labels, "itertuples"):
+        columns, rows = Columns(label=tuple(map(str, labels.columns))), list(labels.itertuples(index=False))
+    else:
+        rows = [(cell,) for cell in as_list(labels, "labels")]
+    if len(rows) != len(items):
+        raise LipjaxError(f"there are {len(items)} {kind} but {len(rows)} labels")
+    return columns.labelled(rows, [f"labels[{row}]" for row in range(len(rows))])
+
+
+def with_labels_of(classes: Classes, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Where the classes are several labels, a table may have a column for each."""
+    return {"indicators": tuple(map(str, classes.labels)), **options} if classes.is_multi_label else options
 
 
 def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Source:
     """`options` are `DataKeywords`, and `usual_split` is for a data set that names none."""
     if labels is not None:
-        rows = Rows(
-            texts := as_texts(data), Labels.of(_labels_for(texts, labels, "texts", options.get("label_separator")))
-        )
+        rows = Rows(texts := as_texts(data), _labels_for(texts, labels, "texts", _columns(options)))
         return Batched(lambda: rows.in_steps(BATCH_ROWS))
     names, columns = _names(data), _columns(options)
     if names and names[0].startswith(TFDS_PREFIX):
@@ -154,7 +163,8 @@ def open_clips(data: Any, options: Mapping[str, Any], usual_split: str = "test",
     if labels is not None or not (names := _names(data)):
         items = list(data) if getattr(data, "ndim", 0) > 1 else as_list(data, "clips")
         clips = [as_clip(item, index) for index, item in enumerate(items)]
-        return ClipFolder(Listing(clips, None if labels is None else _labels_for(clips, labels, "clips"), None))
+        own = None if labels is None else _labels_for(clips, labels, "clips", Columns())
+        return ClipFolder(Listing(clips, own and [own.distinct[index] for index in own.index], None))
     if names[0].startswith(TFDS_PREFIX):
         return _data_set("TfdsClips", names, options, usual_split)
     columns, selection = _columns(options), _selection(options)

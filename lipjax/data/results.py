@@ -159,7 +159,7 @@ def _column_names(path: Path) -> list[str]:
     if path.suffix.lower() in PARQUET:
         return pq.read_schema(path).names
     if path.suffix.lower() in DELIMITED:
-        return next(csv.reader([start_of(path).partition("\n")[0].replace("\t", ",")]))
+        return next(csv.reader(start_of(path).replace("\t", ",").splitlines(keepends=True)))
     with path.open("rb") as file:
         names = list(json.loads(file.readline(12 * MAX_CHARACTERS)))
         file.seek(max(path.stat().st_size - 100, 0))

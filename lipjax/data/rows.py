@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lipjax.data.label_sets import Cell, as_set, indicator_width
-from lipjax.data.labels import Label
+from lipjax.data.label_sets import Cell, labels_in
+from lipjax.data.labels import Classes, Label
 from lipjax.data.texts import MAX_CHARACTERS, sizes, utf8_bytes
 from lipjax.errors import LipjaxError
 
@@ -28,13 +28,23 @@ class Labels(NamedTuple):
         codes = {label: code for code, label in enumerate(dict.fromkeys(labels))}
         index = np.fromiter(map(codes.__getitem__, labels), np.int32, len(labels))
         first = np.unique(index, return_index=True)[1]
-        distinct = list(codes)
-        if width := indicator_width(distinct) * (not declared):
-            distinct, declared = [tuple(np.flatnonzero(as_set(cell)).tolist()) for cell in distinct], (*range(width),)
-        return cls(distinct, index, [places[row] if places else f"labels[{row}]" for row in first], declared)
+        return cls(list(codes), index, [places[row] if places else f"labels[{row}]" for row in first], declared)
 
     def within(self, name: str) -> "Labels":
         return self._replace(places=[f"{name}: {place}" for place in self.places])
+
+
+def matched(labels: Labels, classes: Classes) -> list[list[tuple[Label, int | None]]]:
+    """For each distinct cell, its labels and their class indices. None stands for one that is not known."""
+    if labels.declared and (missing := set(range(len(classes.labels))) - set(map(classes.index_of, labels.declared))):
+        raise LipjaxError(f"no label column is given for {classes.labels[min(missing)]!r}; name one for each label")
+    sets = [labels_in(cell, classes) for cell in labels.distinct]
+    for own, place in zip(sets, labels.places, strict=True):
+        if len(own) != 1 and not classes.is_multi_label:
+            raise LipjaxError(
+                f"{place} has {len(own)} labels, but the model gives one; correct it, or give --no-labels"
+            )
+    return [[(label, classes.index_in_data(label)) for label in own] for own in sets]
 
 
 class Rows(NamedTuple):

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lipjax.data.label_sets import Cell, as_cell
 from lipjax.data.labels import Label, as_label
 from lipjax.data.texts import MAX_CHARACTERS, Texts, sizes
 from lipjax.errors import LipjaxError
@@ -51,10 +50,6 @@ def as_column(texts: Iterable[str]) -> Texts:
 
 def as_labels(labels: Iterable[Label]) -> list[Label]:
     return [as_label(label, f"labels[{index}]") for index, label in enumerate(as_list(labels, "labels"))]
-
-
-def as_cells(labels: Iterable[Any], separator: str | None) -> list[Cell]:
-    return [as_cell(cell, f"labels[{index}]", separator) for index, cell in enumerate(as_list(labels, "labels"))]
 
 
 def map_slices(function: Callable[[Texts], Outcome], texts: Texts, row_values: int = 0) -> list[Outcome]:

@@ -21,12 +21,13 @@ def shortened(text: str, most: int = 300) -> str:
     return plain(text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}")
 
 
-def edit_segments(text: str, witness: str) -> Iterator[tuple[str, str]]:
+def edit_segments(text: str, witness: str, threat: str = "") -> Iterator[tuple[str, str]]:
     """Set a witness against its text.
 
     Args:
         text: The original.
         witness: The edited text.
+        threat: A result's. If it starts with `word`, whole words are compared.
 
     Returns:
         The stretches that are `kept`, `removed` and `added`, in order and ready to show.
@@ -36,7 +37,10 @@ def edit_segments(text: str, witness: str) -> Iterator[tuple[str, str]]:
     """
     from rapidfuzz.distance import Levenshtein
 
-    for step in Levenshtein.opcodes(text, witness, score_hint=8):
-        old, new = text[step.src_start : step.src_end], witness[step.dest_start : step.dest_end]
+    before, after = (
+        [f"{word} " for word in one.split()] if threat.startswith("word") else one for one in (text, witness)
+    )
+    for step in Levenshtein.opcodes(before, after, score_hint=8):
+        old, new = "".join(before[step.src_start : step.src_end]), "".join(after[step.dest_start : step.dest_end])
         parts = [("kept", old)] if step.tag == "equal" else [("removed", old), ("added", new)]
         yield from ((kind, shortened(part)) for kind, part in parts if part)

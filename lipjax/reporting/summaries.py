@@ -98,8 +98,9 @@ class Summary:
         return switch.of_class(1) if switch else self.tally.of_class(self.labels[label])
 
     def by_class(self) -> dict[Any, Tally]:
-        """For each label that has rows."""
-        return {label: part for label in self.labels if (part := self.of_class(label)).rows}
+        """For each label that has rows. A flag or one of several labels can be wrong without any."""
+        watched = {label for label in self.labels if self.tally.scored and (label in self.flags or self._switches)}
+        return {label: part for label in self.labels if (part := self.of_class(label)).rows or label in watched}
 
     def rates(self) -> dict[Any, dict[str, float]]:
         """Recall, precision and false positives of a flag, or of each of several labels."""
@@ -174,7 +175,9 @@ class Summary:
         targets, prediction = self._targets(table), table["prediction"]
         if "threat" in self.columns:
             self.unit = table["threat"][0].as_py().partition(" ")[0]
-            self.flags.update(prediction.filter(pc.ends_with(table["threat"], PADDING)).unique().to_pylist())
+            for flag in prediction.filter(pc.ends_with(table["threat"], PADDING)).unique().to_pylist():
+                self.flags.add(flag)
+                self.labels.setdefault(flag, len(self.labels))
         is_right = table["correct"].fill_null(False).to_numpy() if "correct" in self.columns else targets < UNKNOWN
         self.tally.add(prediction.is_valid().to_numpy() | bool(self._switches), is_right, targets, **_reach(table))
         if "own_prediction" in self.columns:

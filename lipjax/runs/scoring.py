@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lipjax.data.label_sets import as_set, as_targets, indices_of
+from lipjax.data.label_sets import as_targets
 from lipjax.data.labels import Classes, Label, require_present, typed
 from lipjax.data.results import label_lists
-from lipjax.data.rows import Labels
+from lipjax.data.rows import Labels, matched
 from lipjax.errors import LipjaxError
 from lipjax.notes import note
 
@@ -39,10 +39,10 @@ class Scoring:
     def columns(self, labels: Labels, prediction: np.ndarray) -> dict[str, pa.Array]:
         """`label` in the model's spelling, and `correct`, which is null where the model does not know a label."""
         classes, found, spelled, unknown = self._classes, [], [], dict[Label, str]()
-        for cell, place in zip(labels.distinct, labels.places, strict=True):
-            is_named = cell in self._names and classes.index_of(self._names[cell]) is not None
-            found.append(indices_of(self._names[cell] if is_named else cell, place, classes))
-            pairs = list(zip(as_set(cell), found[-1], strict=True))
+        names = {label: name for label, name in self._names.items() if classes.index_in_data(name) is not None}
+        named = labels._replace(distinct=[names.get(cell, cell) for cell in labels.distinct])
+        for pairs, place in zip(matched(named, classes), labels.places, strict=True):
+            found.append([at for _, at in pairs])
             spelled.append([self._unknown(label, place) if at is None else classes.labels[at] for label, at in pairs])
             unknown |= {label: place for label, at in pairs if at is None and label not in unknown}
         if unknown and not self._has_named_unknown:

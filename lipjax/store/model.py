@@ -101,8 +101,9 @@ class Model(nnx.Module):
             needs = "needs its code: lipjax.load(path, window_function=...)"
             raise LipjaxError(f"{path}: this model {'takes no window_function' if window_function else needs}")
         try:
-            more = description.get("multi_label", False), tuple(description.get("other_labels", ()))
-            classes = Classes(tuple(description["classes"]), tuple(description["class_names"]), *more)
+            more = description.get("multi_label", False), description.get("from_matrix", False)
+            others = tuple(description.get("other_labels", ()))
+            classes = Classes(tuple(description["classes"]), tuple(description["class_names"]), *more, others)
             return cls.from_stored(stored, classes, window_function)
         except (KeyError, TypeError, ValueError) as error:
             if isinstance(error, LipjaxError) and (window_function or isinstance(error.__cause__, ImportError)):
@@ -111,7 +112,8 @@ class Model(nnx.Module):
 
     def _described(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         description, arrays = self.to_stored()
-        more = {"multi_label": self.class_table.is_multi_label, "other_labels": list(self.class_table.others)}
+        table = self.class_table
+        more = {"multi_label": table.is_multi_label, "from_matrix": table.from_matrix, "other_labels": [*table.others]}
         description |= {name: value for name, value in more.items() if value}
         return description | {"classes": self.classes, "class_names": self.class_names}, arrays
 

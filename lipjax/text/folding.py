@@ -149,17 +149,20 @@ def is_separator(character: str) -> bool:
     return character in _matching(_SEPARATOR)
 
 
-def flag_alphabet(census: Census, _options: object = None) -> Alphabet:
-    """No punctuation is a look-alike of a letter, so that a flag can ignore it all."""
-    census.add([string.punctuation + "".join(chain(*IMITATED.items()))])
-    plain = folding_alphabet(census)
+def _with_plain_punctuation(plain: Alphabet) -> Alphabet:
+    """No punctuation is a look-alike of a letter, so that it can all be ignored."""
     spellings = (one if is_separator(one[0]) else "".join(filterfalse(is_separator, one)) for one in plain.spellings)
     return replace(plain, spellings=tuple(spellings))
 
 
+def flag_alphabet(census: Census, _options: object = None) -> Alphabet:
+    census.add([string.punctuation + "".join(chain(*IMITATED.items()))])
+    return _with_plain_punctuation(folding_alphabet(census))
+
+
 def word_alphabet(census: Census, _options: object = None) -> HashedWords:
     """Punctuation is no part of a word."""
-    plain = folding_alphabet(census)
+    plain = _with_plain_punctuation(folding_alphabet(census))
     ignored = plain.blank + plain.ignored + "".join(one for one in plain.spellings if is_separator(one[0]))
     spellings = tuple(one for one in plain.spellings if not is_separator(one[0]))
     ignored = "".join(sorted({*ignored, *_matching(_SEPARATOR)} - {*SPACES, *"".join(spellings)}))

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from lipjax.data.label_sets import SEPARATOR
 from lipjax.data.labels import Classes, Label
-from lipjax.data.opening import open_texts
+from lipjax.data.opening import open_texts, with_labels_of
 from lipjax.data.texts import Texts
 from lipjax.data.values import as_column, as_texts, map_slices
 from lipjax.errors import LipjaxError
@@ -148,11 +147,8 @@ class TextModel(Model):
         return text_job(self, task, **options)
 
     def open(self, data: Any, options: Mapping[str, Any]) -> Any:
-        """Several labels may stand as they did in the training data, as they do in a result, or in a column each."""
-        if not self.network.members:
-            return open_texts(data, options)
-        separator = self.provenance.get("label_separator", SEPARATOR)
-        return open_texts(data, {"label_separator": separator, "indicators": (*map(str, self.classes),), **options})
+        trained_with = {name: value for name, value in self.provenance.items() if name == "label_separator"}
+        return open_texts(data, with_labels_of(self.class_table, {**trained_with, **options}))
 
     def _require_loadable(self, stored: StoredModel) -> None:
         network = self.network.restored(stored.description["settings"], stored.arrays, self.alphabet.size)

@@ -1,7 +1,7 @@
 """Train on a source of texts, which is read twice and never held in memory."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.data.label_sets import as_set, as_targets, indices_of
+from lipjax.data.label_sets import as_targets
 from lipjax.data.labels import Classes
-from lipjax.data.opening import open_texts, take_data_keywords
-from lipjax.data.rows import Labels
+from lipjax.data.opening import open_texts, take_data_keywords, with_labels_of
+from lipjax.data.rows import Labels, matched
 from lipjax.data.sources import Source
 from lipjax.errors import LipjaxError
 from lipjax.text.architectures import architecture
@@ -26,6 +26,7 @@ from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
 from lipjax.text.readers import Reader
 from lipjax.text.validation import validate
+from lipjax.training.classes import classes_of
 from lipjax.training.recipe import Recipe
 from lipjax.training.session import Session
 from lipjax.training.split import split_validation
@@ -34,7 +35,7 @@ from lipjax.training.split import split_validation
 _FEWEST_ON = 20
 
 
-def _own_validation(data: Any, reading: dict[str, Any]) -> Source:
+def _own_validation(data: Any, reading: Mapping[str, Any]) -> Source:
     if isinstance(data, str | os.PathLike):
         return open_texts(data, reading, "validation")
     if not isinstance(data, tuple | list) or len(data) != 2:
@@ -49,11 +50,12 @@ def _targets_of(source: Source, classes: Classes) -> np.ndarray:
         if rows.labels is None:
             raise LipjaxError(f"{name}: has no labels; give it the training data's label column")
         known = []
-        for cell, place in zip(rows.labels.distinct, rows.labels.places, strict=True):
-            if None in (indices := indices_of(cell, place, classes)):
-                stranger = as_set(cell)[indices.index(None)]
-                raise LipjaxError(f"{place} has the label {stranger!r}, but the training data has {classes.listing()}")
-            known.append([index or 0 for index in indices])
+        for found, place in zip(matched(rows.labels, classes), rows.labels.places, strict=True):
+            if strangers := [label for label, index in found if index is None]:
+                raise LipjaxError(
+                    f"{place} has the label {strangers[0]!r}, but the training data has {classes.listing()}"
+                )
+            known.append([index or 0 for _, index in found])
         targets.append(as_targets(known, classes)[rows.labels.index])
     if not targets:
         raise LipjaxError(f"{name}: has no rows to validate on")
@@ -121,7 +123,7 @@ def _of_label(
 def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, Any]) -> TextModel:
     reading = {"label_column": "label"} | take_data_keywords(options)
     is_share = isinstance(options.get("validation", 0), Real)
-    validation = None if is_share else _own_validation(options.pop("validation"), reading)
+    own_rows = None if is_share else options.pop("validation")
     settings, source = TrainOptions.checked(options, "texts"), open_texts(inputs, reading, "train", labels)
     arch, census = architecture(settings.architecture), Census()
 
@@ -130,9 +132,10 @@ def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, A
             census.add(rows.items)
             yield rows.labels if len(rows.items) else Labels.of([])
 
-    classes, targets = session.classes(counting(), source)
+    classes, targets = classes_of(counting(), source, session.class_names)
     if (flags := _flags(settings, classes)) and len(classes.labels) > 2 and not classes.is_multi_label:
         classes, targets, flags = classes.against_the_rest(flags[0]), 1 * (targets == flags[0]), [1]
+    validation = None if is_share else _own_validation(own_rows, with_labels_of(classes, reading))
     alphabet, weights = resolve_name(arch.alphabet)(census, settings), session.weights(targets, classes)
     with ExitStack() as files:
         on_disk = partial(_corpus, alphabet, len(classes.labels))

@@ -1,11 +1,10 @@
 """What training does alike for texts and for clips: classes, weights, checkpoints and the figures at its end."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,7 @@ from rich.markup import escape
 
 import lipjax
 from lipjax.data.atomic import real_path
-from lipjax.data.label_sets import Cell, as_set, as_targets
-from lipjax.data.labels import MAX_CLASSES, MAX_LABELS, Classes, Label, distinct, merged, require_present, with_names
-from lipjax.data.rows import Labels
-from lipjax.data.sources import Source
+from lipjax.data.labels import Classes
 from lipjax.data.values import as_list
 from lipjax.errors import LipjaxError
 from lipjax.keywords import ClassNames, PathLike
@@ -27,8 +23,6 @@ from lipjax.training.checkpoints import Checkpoints, only_run
 from lipjax.training.loop import fit, program_of
 from lipjax.training.options import CommonOptions
 from lipjax.training.recipe import Recipe
-
-_MOST_SPELLINGS = 8 * MAX_CLASSES
 
 
 def verified_figures(is_right: np.ndarray, reach: np.ndarray, n_budgets: int) -> dict[str, Any]:
@@ -75,49 +69,6 @@ class Session:
         if not (totals := weights @ targets if targets.ndim > 1 else np.bincount(targets, weights)).all():
             raise LipjaxError(f"every row of the class {classes.labels[totals.argmin()]!r} has the weight 0")
         return (weights / weights[weights > 0].mean()).astype(np.float32)
-
-    def classes(self, batches: Iterable[Labels | None], source: Source) -> tuple[Classes, np.ndarray]:
-        """The classes in order, and each row's index among them. With several labels, [rows, labels] of truths."""
-        codes: dict[Cell, int] = {}
-        rows, places, declared = [], dict[Label, str](), set[Label]()
-        for labels in batches:
-            if labels is None:
-                raise LipjaxError(
-                    "the training data has no labels; give a table a label column, and each class a sub-folder"
-                )
-            for cell, place in zip(labels.distinct, labels.places, strict=True):
-                places |= {label: place for label in as_set(cell) if label not in places}
-            rows.append(np.array([codes.setdefault(cell, len(codes)) for cell in labels.distinct], int)[labels.index])
-            declared.update(labels.declared)
-            if len(places) > _MOST_SPELLINGS:
-                break
-        indices, counts = np.concatenate(rows), Counter[Label]()
-        for cell, count in zip(codes, np.bincount(indices, minlength=len(codes)).tolist(), strict=True):
-            counts.update(dict.fromkeys(as_set(cell), count))
-        seen = merged(list(places), [counts[label] for label in places], source.spells_labels)
-        is_multi_label = any(isinstance(cell, tuple) for cell in codes)
-        most = MAX_LABELS if is_multi_label else MAX_CLASSES
-        where = f"{source.paths[0]}: " if len(source.paths) == 1 else ""
-        if len(set(seen)) > most or len(places) > _MOST_SPELLINGS:
-            raise LipjaxError(f"{where}there are more labels than the limit of {most:,}; is the column right?")
-        if unused := declared - set(places):
-            raise LipjaxError(f"{where}the label {min(unused)!r} is on in no row; leave its column out")
-        for label, place in zip(seen, places.values(), strict=True):
-            require_present(label, place, seen)
-        for label, place in zip(seen, places.values(), strict=True):
-            if isinstance(label, str) != isinstance(seen[0], str):
-                raise LipjaxError(
-                    f"{place} has the label {label!r:.40}, so the labels mix strings and integers; use one kind"
-                )
-        try:
-            found = distinct(seen)
-        except LipjaxError as error:
-            raise LipjaxError(f"{where}{error}") from error
-        own_names = {label: name for label, name in (source.class_names or {}).items() if label in found}
-        names = own_names if self.class_names is None else self.class_names
-        classes = replace(with_names(found, names), is_multi_label=is_multi_label)
-        index_of = dict(zip(places, map(found.index, seen), strict=True))
-        return classes, as_targets([[index_of[label] for label in as_set(cell)] for cell in codes], classes)[indices]
 
     @property
     def _folder(self) -> Path:

@@ -131,6 +131,8 @@ def test_the_summary_and_the_rows_name_the_flag(trained, tmp_path):
     assert summary.rates() == {flag: pytest.approx(rates)}
     assert (summary.tally.scored, summary.requirements[0]["met"]) == (90, True)
     assert [row["threat"].endswith("any padding") for row in summary.first_rows] == is_on.tolist()
+    with pytest.raises(LipjaxError, match="only the classes"):  # It cannot tell the other classes apart.
+        lipjax.run(model, tmp_path / "in.csv", require=[f"0:90%:{labels[1]}"])
     attacked = lipjax.attack(model, ["owl", texts[0][:12]], max_k=8)
     found = [(row, witness) for row, witness in enumerate(attacked.witness) if witness]
     assert found

@@ -14,8 +14,9 @@ import lipjax
 from lipjax import LipjaxError
 from lipjax.cli import options
 from lipjax.cli.main import run
+from lipjax.data.labels import Classes
 from lipjax.data.opening import open_texts
-from lipjax.training.session import Session
+from lipjax.training.classes import classes_of
 from tests import oracles, zoo
 
 SETS = [["x", "y"], ["y"], [], ["z", "x"]]
@@ -96,23 +97,59 @@ def written(layout):
     if layout == "columns":
         cells = [[f"{x}.0", str(bool(y)).upper(), z] for x, y, z in matrix]
         return write_csv(["Text", "X", "y ", "z"], cells), {"label_column": list("xyz")}
-    spell = {"pandas": str, "numpy": lambda own: str(np.array(own)), "json": json.dumps, "joined": " | ".join}[layout]
+    spell = {"pandas": str, "numpy": lambda own: str(np.array(own)), "json": json.dumps, "joined": " | ".join}
+    spell |= {
+        "typed": lambda own: f"[{', '.join(own)}]",
+        "scalars": lambda own: str(list(np.array(own))),
+        "tuple": lambda own: str(tuple(own)),
+    }
+    spell = spell[layout]
     return write_csv(["text", "label"], [[spell(own)] for own in SETS]), (
         {"label_separator": "|"} if layout == "joined" else {}
     )
 
 
 @pytest.mark.parametrize(
-    "layout", ["parquet", "parquet columns", "jsonl", "columns", "pandas", "numpy", "json", "joined"]
+    "layout",
+    [
+        "parquet",
+        "parquet columns",
+        "jsonl",
+        "columns",
+        "pandas",
+        "numpy",
+        "json",
+        "joined",
+        "typed",
+        "scalars",
+        "tuple",
+    ],
 )
 def test_every_layout_gives_the_same_labels(layout):
     path, reading = written(layout)
     source = open_texts(path, reading)
-    classes, targets = Session().classes((rows.labels for rows in source.batches()), source)
+    classes, targets = classes_of((rows.labels for rows in source.batches()), source, None)
     assert (classes.labels, classes.is_multi_label) == (("x", "y", "z"), True)
     assert targets.tolist() == [[label in own for label in "xyz"] for own in SETS]
     (table,) = lipjax.stream(mixed(), path)
     assert list(map(set, table["label"].to_pylist())) == list(map(set, SETS))
+
+
+@pytest.mark.parametrize(
+    "spell", [list, np.array, lambda row: np.array(row, float), lambda row: list(np.array(row, bool))]
+)
+def test_a_matrix_is_read_in_the_order_of_the_classes(spell):
+    path = write_csv(["text", "label"], [[str(spell([int(label in own) for label in "xyz"]))] for own in SETS])
+    source = open_texts(path, {})
+    assert classes_of((rows.labels for rows in source.batches()), source, None)[0].labels == (0, 1, 2)
+    assert next(lipjax.stream(mixed(), path))["label"].to_pylist() == list(map(sorted, SETS))
+
+
+def test_a_list_of_the_labels_0_and_1_is_no_matrix_and_a_result_reads_back():
+    model = lipjax.TextModel(mixed().network, mixed().alphabet, Classes((0, 1, 2), ("a", "b", "c"), True))
+    Path("in.jsonl").write_text('{"text": "a", "label": [0, 1]}\n{"text": "b", "label": []}')
+    lipjax.run(model, "in.jsonl", "out.csv")
+    assert next(lipjax.stream(model, "out.csv"))["label"].to_pylist() == [[0, 1], []]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
@@ -172,6 +209,10 @@ def test_training_learns_each_label_and_flags_only_the_one_that_is_named():
         (lambda: lipjax.train(write_csv(["text", "x", "y"], [[1, 2]] * 4), label_column=["x", "y"]), "line 2 has '2'"),
         (lambda: lipjax.certify(mixed(), TEXTS, method="rs-del"), "not for several labels"),
         (lambda: lipjax.certify(mixed(), TEXTS, method="exact"), "no proof for a flag"),
+        (
+            lambda: lipjax.run(mixed(), written("columns")[0], label_column=["x", "y"]),
+            "no label column is given for 'z'",
+        ),
         (lambda: lipjax.run(votes(0), written("jsonl")[0]), "has 2 labels, but the model gives one"),
     ],
 )

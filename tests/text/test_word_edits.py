@@ -1,6 +1,7 @@
 """Radii in words, against enumeration on raw strings."""
 
 import sys
+import unicodedata
 from itertools import permutations
 
 import numpy as np
@@ -85,11 +86,19 @@ def test_a_trained_model_bears_what_it_proves_and_exact_finds_the_next_edit(trai
     assert (model.predict(attacked.witness) != exact.prediction).all()
     untidy = ["\n  " + text.upper().replace(" ", " ,\t\xa0").replace("O", "О\u200b") + "!!! ---" for text in texts]
     assert np.array_equal(model.logits(untidy), model.logits(texts))
+    punctuation = [c for c in map(chr, range(sys.maxunicode + 1)) if unicodedata.category(c)[0] == "P"]
+    assert not model.encode(punctuation).any()
     assert np.array_equal(model(model.encode(texts)), model.logits(texts))
     assert np.array_equal(
         lipjax.margin_bound(model, model.encode(texts), 2), lipjax.certify(model, texts).margin_bound[:, 1]
     )
     assert next(lipjax.stream(model, texts))["threat"][0].as_py() == "word edits"
+
+
+def test_a_model_without_common_words_finds_what_deletions_can():
+    model = zoo.word_pairs(0, common=())
+    model = model.with_bias({model.logits(["a b"])[0].argmin(): 1 / 32})
+    assert lipjax.certify(model, ["a b"], 2, "exact").witness == lipjax.attack(model, ["a b"]).witness != [None]
 
 
 def test_rs_del_deletes_whole_words():

@@ -198,8 +198,9 @@ def flag_recipe(corpus: Corpus, options: TrainOptions, validation: Corpus | None
     if harmless < (needed := math.ceil(1 / rate)) or flagged < 2:
         raise LipjaxError(
             f"setting {100 * rate:g} % false positives takes {needed:,} rows without the flag and 2 with it, but the "
-            f"{'validation' if validation else 'training'} rows have {harmless:,} and {flagged:,}; "
-            "add rows, or raise --false-positives"
+            f"{'validation' if validation else 'training'} rows have {harmless:,} and {flagged:,}; add rows"
+            + ", or raise --false-positives"
+            * bool(flagged > 1)
         )
     lengths = corpus.lengths[corpus.targets == flag] * 0.8  # Without separators.
     length = int(np.clip(np.quantile(lengths, 0.95), *_ROW_LENGTHS))

@@ -58,33 +58,37 @@ class Panel(Network):
         readings = {member.as_read(alphabet) for member in self.members}
         return readings.pop() if len(readings) == 1 else alphabet
 
-    @per_weights
-    def _teams(self) -> list[tuple[list[int], Network]]:
-        """The labels that can share their look-ups, with one network for all of them."""
+    def _alike(self) -> list[list[int]]:
+        """The labels that can share their look-ups."""
         alike = defaultdict(list)
         for label, member in enumerate(self.members):
             alike[member.layout if isinstance(member, NgramVotes) else label].append(label)
-        teams = [(labels, [self.members[label] for label in labels]) for labels in alike.values()]
-        return [(labels, self.unflagged.side_by_side(team) if team[1:] else team[0]) for labels, team in teams]
+        return list(alike.values())
+
+    @per_weights
+    def _joined(self) -> list[Network]:
+        teams = ([self.members[label] for label in labels] for labels in self._alike())
+        return [self.unflagged.side_by_side(team) if team[1:] else team[0] for team in teams]
 
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " labels"]:
         return jnp.concatenate([_by_label(member(tokens)) for member in self.members])
 
     def _in_order(self, logits: Sequence[np.ndarray]) -> np.ndarray:
         whole = np.empty((len(logits[0]), self.n_classes))
-        for (labels, _), own in zip(self._teams(), logits, strict=True):
+        for labels, own in zip(self._alike(), logits, strict=True):
             whole[:, labels] = own if labels[1:] else _by_label(own)
         return whole
 
     def batch_logits(self, tokens: Tokens) -> np.ndarray:
-        return self._in_order([team.batch_logits(tokens) for _, team in self._teams()])
+        return self._in_order([team.batch_logits(tokens) for team in self._joined()])
 
     def evidence(self, tokens: Int[Array, " length"], max_k: int) -> list[Any]:
         return [([label], member, member.evidence(tokens, max_k)) for label, member in enumerate(self.members)]
 
     def batch_evidence(self, tokens: Tokens, max_k: int) -> tuple[np.ndarray, list[Any]]:
-        logits, found = zip(*(team.batch_evidence(tokens, max_k) for _, team in self._teams()), strict=True)
-        return self._in_order(logits), [(*team, own) for team, own in zip(self._teams(), found, strict=True)]
+        teams = self._joined()
+        logits, found = zip(*(team.batch_evidence(tokens, max_k) for team in teams), strict=True)
+        return self._in_order(logits), list(zip(self._alike(), teams, found, strict=True))
 
     def bound(self, evidence: list[Any], k: Any) -> Any:
         parts = [

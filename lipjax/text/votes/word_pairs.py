@@ -36,7 +36,7 @@ class WordPairVotes(NgramVotes):
 
         The first has the vote of each token with the next, and the second the least vote that it has with any word.
         """
-        filled = np.pad(tokens, (0, -len(tokens) % _PAIRS_IN_A_ROW + 1)).astype(np.int32)
+        filled = np.pad(tokens, (0, _PAIRS_IN_A_ROW - len(tokens) % _PAIRS_IN_A_ROW + 1)).astype(np.int32)
         rows = np.lib.stride_tricks.sliding_window_view(filled, _PAIRS_IN_A_ROW + 1)[::_PAIRS_IN_A_ROW]
         parts = map_rows(_of_pairs, self, rows, row_values=_PAIRS_IN_A_ROW * max(self.contest.n_channels, 64))
         votes, centres = (part.reshape(-1, part.shape[-1])[: len(tokens)].astype(float) for part in parts)
