@@ -6,6 +6,7 @@ training rows stands in for the test rows.
 
 import string
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -129,28 +130,36 @@ def words(data: Path, out: Path, name: str, validation: bool = False, baselines:
     print_table([name, *map(str, budgets)], map(row, results))
 
 
+def by_command(texts: list[str], models: tuple[Any, Any]) -> tuple[float, float, float]:
+    """The second model's rate over the first's on five copies of the texts, and its peak memory on one and on five."""
+    with tempfile.TemporaryDirectory() as scratch:
+        pq.write_table(pa.table({"text": texts}), file := f"{scratch}/in.parquet")
+        (_, few), (usual, many) = (
+            [
+                run_command("certify", one, *[file] * copies, "--out", f"{scratch}/out.parquet", cache=scratch)
+                for one in models
+            ]
+            for copies in (1, 5)
+        )
+    return usual[0] / many[0], few[1], many[1]
+
+
 @app.command()
 def speed(data: Path, out: Path, default: str = "news", rows: int = 200_000) -> None:
     """Of the models that the other commands have left in OUT."""
+    models = {"ag_news": "words-ag_news", "sms_spam": "sms-flag", "goemotions": "labels-character"}
+    texts = {name: ((own := splits(data, name, False)[0][0]) * (rows // len(own) + 1))[:rows] for name in models}
+    # The commands go first, since a child's peak memory starts at that of this process.
+    commands = {name: by_command(texts[name], (default, out / model)) for name, model in models.items()}
+
+    def row(name: str) -> list[str]:
+        calls = {one: partial(lipjax.certify, lipjax.load(one), texts[name]) for one in (default, out / models[name])}
+        usual, own = side_by_side(calls, repeats=5).values()
+        return [models[name], f"{rows / own:,.0f}", *map(figure, (usual / own, *commands[name]))]
+
     print_machine()
-    table = []
-    for name, model in (("ag_news", "words-ag_news"), ("sms_spam", "sms-flag"), ("goemotions", "labels-character")):
-        texts = splits(data, name, False)[0][0]
-        texts, names = (texts * (rows // len(texts) + 1))[:rows], {"default": default, "own": out / model}
-        calls = {key: lambda m=lipjax.load(one), texts=texts: lipjax.certify(m, texts) for key, one in names.items()}  # noqa: B008
-        api = side_by_side(calls, repeats=5)
-        with tempfile.TemporaryDirectory() as scratch:
-            for file, copies in (("few", 1), ("many", 5)):
-                pq.write_table(pa.table({"text": texts * copies}), f"{scratch}/{file}.parquet")
-
-            def command(key: str, file: str, names: dict = names, scratch: str = scratch) -> tuple[float, float, str]:
-                files = f"{scratch}/{file}.parquet", "--out", f"{scratch}/out.parquet"
-                return run_command("certify", names[key], *files, cache=scratch)
-
-            few, many = ({key: command(key, file) for key in names} for file in ("few", "many"))
-        shares = api["default"] / api["own"], many["default"][0] / many["own"][0]
-        table.append([model, f"{rows / api['own']:,.0f}", *map(figure, (*shares, few["own"][1], many["own"][1]))])
-    print_table(["model", "rows a second", "of the default's, API", "command", "peak GB", "on 5 times the rows"], table)
+    header = ["model", "rows a second", "of the default's, API", "command", "peak GB", "on 5 times the rows"]
+    print_table(header, map(row, models))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """A speech classifier, from clips to classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
@@ -57,9 +57,12 @@ class AudioModel(Model):
         """The samples that the model hears. A clip is padded with silence or cut to it."""
         return self.network.length
 
+    def _heard(self, clips: Data) -> Iterator[np.ndarray]:
+        return (hear(group, self.sample_rate, self.length).samples for group in in_groups(clips))
+
     def encode(self, clips: Data) -> np.ndarray:
         """[clips, length]: mono samples at the model's rate."""
-        return np.concatenate([hear(group, self.sample_rate, self.length).samples for group in in_groups(clips)])
+        return np.concatenate(list(self._heard(clips)))
 
     def __call__(self, samples: Float[ArrayLike, "clips length"]) -> Float[Array, "clips classes"]:
         """Logits as a pure function of encoded clips."""
@@ -67,8 +70,7 @@ class AudioModel(Model):
 
     def logits(self, clips: Data) -> np.ndarray:
         """Scores as [clips, classes]. This is the forward pass that certificates speak of."""
-        parts = [batch_logits(self.network, self.encode(group)) for group in in_groups(clips)]
-        return require_finite(np.concatenate(parts))
+        return require_finite(np.concatenate([batch_logits(self.network, part) for part in self._heard(clips)]))
 
     def job(self, task: str, **options: Any) -> Job:
         return audio_job(self.network, task, **options)
