@@ -98,7 +98,7 @@ def speech_kernels(count: int) -> list[Kernel]:
     boxes, few = (features - 0.01, features + 0.01), (features[:8] - 0.01, features[:8] + 0.01)
     forward = partial(model.logits, clips), count, count * products(network.graph), clips.nbytes
     return [
-        Kernel("speech forward pass", *forward, in_onnxruntime(model, clips)),
+        Kernel("speech, `model.logits`", *forward, in_onnxruntime(model, clips)),
         Kernel(
             "interval bounds",
             waiting(verifier.interval_bounds, body, *boxes),

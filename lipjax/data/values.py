@@ -1,20 +1,11 @@
-"""Check what Python callers pass in, and spread their texts over the host's threads."""
+"""Check what Python callers pass in."""
 
-from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
-from typing import Any, TypeVar
-
-import numpy as np
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from lipjax.data.labels import Label, as_label
 from lipjax.data.texts import MAX_CHARACTERS, Texts, sizes
 from lipjax.errors import LipjaxError
-from lipjax.runtime.schedule import current_schedule, map_threads
-
-Outcome = TypeVar("Outcome")
-
-# What an empty text costs, in characters.
-_ROW_COST = 32
 
 
 def as_list(values: Any, name: str) -> list[Any]:
@@ -50,19 +41,3 @@ def as_column(texts: Iterable[str]) -> Texts:
 
 def as_labels(labels: Iterable[Label]) -> list[Label]:
     return [as_label(label, f"labels[{index}]") for index, label in enumerate(as_list(labels, "labels"))]
-
-
-def map_slices(function: Callable[[Texts], Outcome], texts: Texts, row_values: int = 0) -> list[Outcome]:
-    """Apply `function` to consecutive slices of about equal size, and to at least one.
-
-    `row_values` is what the function holds for each text, however short.
-    """
-    schedule = current_schedule()
-    filled = np.cumsum(sizes(texts) + _ROW_COST + row_values // 8)
-    total = int(filled[-1]) if len(texts) else 0
-    count = -(-total // schedule.slice_characters)
-    if total > schedule.slice_characters // 8:
-        count += -count % schedule.threads
-    cuts = np.unique(np.searchsorted(filled, np.linspace(0, total, count + 1)[1:-1]))
-    edges = [0, *cuts[cuts > 0].tolist(), len(texts)]
-    return map_threads(function, [texts[start:end] for start, end in pairwise(edges)])

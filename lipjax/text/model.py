@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from lipjax.data.labels import Classes, Label
 from lipjax.data.opening import open_texts, with_labels_of
-from lipjax.data.texts import Texts
-from lipjax.data.values import as_column, as_texts, map_slices
+from lipjax.data.texts import Texts, sizes
+from lipjax.data.values import as_column, as_texts
 from lipjax.errors import LipjaxError
+from lipjax.runtime.schedule import current_schedule, map_threads
 from lipjax.store.folder import StoredModel
 from lipjax.store.jobs import Job, prediction_job, require_finite
 from lipjax.store.model import Model
@@ -27,6 +29,9 @@ from lipjax.text.network import Network
 from lipjax.text.readers import Reader
 from lipjax.text.result import decided
 from lipjax.text.threats import TextThreat
+
+# What an empty text costs, in characters.
+_ROW_COST = 32
 
 
 def text_job(classifier: Any, task: str, **options: Any) -> Job:
@@ -134,9 +139,16 @@ class TextModel(Model):
         return jnp.vectorize(self.network, signature="(n)->(c)")(self.clamp(tokens))
 
     def map_tokens(self, function: Callable[[Tokens], Any], texts: Texts, max_k: int = 1) -> list[Any]:
-        """Apply a batch function to the texts' tokens, slice by slice."""
-        row_values = max_k * self.network.n_classes + self.network.values_per_text
-        return map_slices(lambda part: function(self.alphabet.encode(part)), texts, row_values)
+        """Apply a batch function to the tokens of consecutive slices of about equal size, and to at least one."""
+        schedule, row_values = current_schedule(), max_k * self.network.n_classes + self.network.values_per_text
+        filled = np.cumsum(sizes(texts) + _ROW_COST + row_values // 8)
+        total = int(filled[-1]) if len(texts) else 0
+        count = -(-total // schedule.slice_characters)
+        if total > schedule.slice_characters // 8:
+            count += -count % schedule.threads
+        cuts = np.unique(np.searchsorted(filled, np.linspace(0, total, count + 1)[1:-1]))
+        slices = [texts[start:end] for start, end in pairwise([0, *cuts[cuts > 0].tolist(), len(texts)])]
+        return map_threads(lambda part: function(self.alphabet.encode(part)), slices)
 
     def logits(self, texts: Iterable[str]) -> np.ndarray:
         """Scores as [texts, classes]. This is the forward pass that certificates speak of."""
