@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.data.labels import Classes, Label, as_label, typed
+from lipjax.data.labels import Classes, Label, as_label, loosely
 from lipjax.errors import LipjaxError
 
 Cell = Label | tuple[Label, ...]
@@ -20,19 +20,15 @@ _ITEMS = rf"(?:{_ITEM}(?:\s*,\s*|\s+|(?=.\s*$)))*"
 # As pandas, NumPy and JSON spell a list in a cell of text, or as a person does, with commas and no quotation marks.
 _SPELLED_LIST = re.compile(rf"\s*(?:\[\s*{_ITEMS}\]|\((?=\)|.*,){_ITEMS}\)|\{{{_ITEMS}\}})\s*")
 _TYPED_LIST = re.compile(r"\s*\[([^][]*,[^][]*)\]\s*")
-_TRUTHS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+_TRUTHS = {"1": True, "yes": True, "0": False, "no": False}
 
 
 def _item(spelling: str) -> object:
     if spelling[0] in "'\"":
         return spelling[1:-1]
-    return (
-        float(spelling)
-        if "." in spelling.removeprefix("np.")
-        else int(spelling)
-        if spelling[-1].isdigit()
-        else int("rue" in spelling)
-    )
+    if "e" in spelling:  # True or False, as any of them spells it.
+        return int("rue" in spelling)
+    return float(spelling) if "." in spelling else int(spelling)
 
 
 def split(cell: str, separator: str) -> list[str]:
@@ -59,8 +55,7 @@ def unwrapped(cell: str) -> str:
 
 def from_indicators(cells: Sequence[object], names: Sequence[Label], where: str) -> Cell:
     """The names of the columns that hold 1."""
-    spellings = (str(typed(str(cell).strip().replace(",", "."))).lower() for cell in cells)
-    truths = list(map(_TRUTHS.get, spellings))
+    truths = [_TRUTHS.get(loosely(str(cell))) for cell in cells]
     if None in truths:
         name, cell = names[truths.index(None)], cells[truths.index(None)]
         raise LipjaxError(f"{where} has {cell!r:.40} in the label column {name!r}, which takes only 0 and 1")

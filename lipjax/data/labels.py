@@ -57,7 +57,7 @@ def distinct(labels: Sequence[Label]) -> list[Label]:
     return sorted(found)
 
 
-def _loose(label: Label) -> str:
+def loosely(label: Label) -> str:
     """What all spellings of one label have in common."""
     plain = unicodedata.normalize("NFC", str(label).strip().casefold())
     if _NUMBER.fullmatch(number := re.sub(r",(?=0$)", ".", plain)):
@@ -67,9 +67,9 @@ def _loose(label: Label) -> str:
 
 def require_present(label: Label, place: str, others: Iterable[Label]) -> None:
     """Among words `NA` or `none` can be a class. Among numbers it is how programs write a gap."""
-    is_gap = bool(_MACHINE_GAP.fullmatch(_loose(label)))
-    if _loose(label) in _GAPS:
-        numbers = [key for key in map(_loose, others) if key not in _GAPS]
+    is_gap = bool(_MACHINE_GAP.fullmatch(loosely(label)))
+    if loosely(label) in _GAPS:
+        numbers = [key for key in map(loosely, others) if key not in _GAPS]
         is_gap = bool(numbers) and all(re.fullmatch(r"-?[0-9.]+", key) for key in numbers)
     if is_gap:
         raise LipjaxError(
@@ -81,10 +81,10 @@ def merged(labels: Sequence[Label], counts: Sequence[int], are_cells: bool) -> l
     """Each label in the commonest spelling of its class. `are_cells` says that 7 and "7" could not be told apart."""
     commonest: dict[str, Label] = {}
     for _, label in sorted(zip(counts, labels, strict=True), key=lambda pair: -pair[0]):
-        commonest.setdefault(_loose(label), label.strip() if isinstance(label, str) else label)
-    spelled = [commonest[_loose(label)] for label in labels]
+        commonest.setdefault(loosely(label), label.strip() if isinstance(label, str) else label)
+    spelled = [commonest[loosely(label)] for label in labels]
     if len(kinds := set(map(type, spelled))) > 1 and all(_WHOLE_NUMBER.fullmatch(key) for key in commonest):
-        return [int(_loose(label)) for label in labels]
+        return [int(loosely(label)) for label in labels]
     return typed_together(spelled) if are_cells and kinds == {str} else spelled
 
 
@@ -114,7 +114,7 @@ class Classes:
         loose: dict[str, int | None] = {}
         for spellings in (self.names, self.labels):  # Labels win over names.
             level: dict[str, int | None] = {}
-            for index, spelling in enumerate(map(_loose, spellings)):
+            for index, spelling in enumerate(map(loosely, spellings)):
                 level[spelling] = None if spelling in level else index
             loose |= level
         return exact, loose
@@ -122,11 +122,11 @@ class Classes:
     def index_of(self, label: Label) -> int | None:
         """The class that a label or a display name stands for. Letter case counts only to tell classes apart."""
         exact, loose = self._spellings
-        return exact.get(str(label), loose.get(_loose(label)))
+        return exact.get(str(label), loose.get(loosely(label)))
 
     def index_in_data(self, label: Label) -> int | None:
         index = self.index_of(label)
-        return 0 if index is None and _loose(label) in map(_loose, self.others) else index
+        return 0 if index is None and loosely(label) in map(loosely, self.others) else index
 
     def against_the_rest(self, index: int) -> "Classes":
         """Two classes, of which this one is the second."""
