@@ -28,7 +28,9 @@ class Job(NamedTuple):
 
     def result(self, inputs: Any) -> Any:
         first, *rest = self.results(inputs)
-        columns = {name: [value, *(vars(part)[name] for part in rest)] for name, value in vars(first).items() if rest}
+        if not rest:
+            return first
+        columns = {name: [value, *(vars(part)[name] for part in rest)] for name, value in vars(first).items()}
         arrays = {name: np.concatenate(parts) for name, parts in columns.items() if isinstance(parts[0], np.ndarray)}
         lists = {name: list(chain(*parts)) for name, parts in columns.items() if isinstance(parts[0], list)}
         return replace(first, **arrays, **lists)

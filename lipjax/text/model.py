@@ -51,6 +51,8 @@ def text_job(classifier: Any, task: str, **options: Any) -> Job:
     results = label_by_label([make(classifier.of_label(one)) for one in labels]) if is_by_label else job.results
     own = threat_of(classifier)
     threat = TextThreat(options.get("unit", own.unit)) if method in ("charmer", "rs-del") else own
+    if threat == TextThreat() and not labels:
+        return job
     return job._replace(results=lambda texts: (replace(part, threat=threat, labels=labels) for part in results(texts)))
 
 
