@@ -66,7 +66,7 @@ def test_a_tie_takes_the_first_class_and_claims_nothing(bundled):
 
 
 def test_a_bound_of_exactly_zero_is_no_proof():
-    model = zoo.wrap(zoo.ListedVotes([[32, 0]] * 5), "abc", drops_unknown=False)
+    model = zoo.wrap(zoo.ListedVotes(np.array([[32, 0]] * 5)), "abc", drops_unknown=False)
     result = lipjax.certify(model, ["ab", "abc"], max_k=1)
     assert result.margin_bound[:, 0].tolist() == [0, 1]
     assert result.radius.tolist() == [0, 1]
