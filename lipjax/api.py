@@ -1,5 +1,6 @@
 """The five main calls. Each only finds the domain that does the work."""
 
+import os
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from lipjax import keywords
 from lipjax.audio.options import AUDIO_ARCHITECTURES
 from lipjax.data.labels import Label
-from lipjax.data.opening import holds_clips
+from lipjax.data.opening import holds_clips, take_data_keywords
+from lipjax.errors import LipjaxError
 from lipjax.keywords import Data, PathLike, ScoreFunction, given
 from lipjax.runtime.progress import showing_progress
 from lipjax.store import folder
 from lipjax.store.model import Model
-from lipjax.text.model import TextModel, text_job
+from lipjax.text.jobs import text_job
+from lipjax.text.model import TextModel
+from lipjax.text.outside import Outside
+from lipjax.text.wrapped import WrappedModel
 
 if TYPE_CHECKING:  # Speech is imported only when it is used.
     from lipjax.audio.certificates import AudioResult
@@ -22,6 +27,7 @@ if TYPE_CHECKING:  # Speech is imported only when it is used.
     from lipjax.text.result import Result
 
 Labelling = Label | Iterable[Label]
+Classifier = Model | ScoreFunction | keywords.Estimator | str
 
 
 @overload
@@ -102,14 +108,18 @@ def train(inputs: Data, labels: Iterable[Labelling] | None = None, **options: An
     return model
 
 
-def _result(classifier: Model | ScoreFunction, task: str, inputs: Data, options: dict[str, Any]) -> Any:
-    job = classifier.job if isinstance(classifier, Model) else partial(text_job, classifier)
+def _result(classifier: Classifier, task: str, inputs: Data, options: dict[str, Any]) -> Any:
+    if not isinstance(classifier, Model):
+        outside = Outside(classifier)
+        job = WrappedModel(outside).job if outside.classes else partial(text_job, outside)
+    else:
+        job = classifier.job
     return job(task, **given(options)).result(inputs)
 
 
 @overload
 def certify(
-    model: Model | ScoreFunction,
+    model: Classifier,
     inputs: Iterable[str],
     max_k: int | None = None,
     method: str | None = None,
@@ -120,12 +130,12 @@ def certify(
     model: Model, inputs: Data, *, epsilon: float, method: str | None = None, **options: Unpack[keywords.SpeechKeywords]
 ) -> "AudioResult": ...
 def certify(
-    model: Model | ScoreFunction, inputs: Data, max_k: int | None = None, method: str | None = None, **options: Any
+    model: Classifier, inputs: Data, max_k: int | None = None, method: str | None = None, **options: Any
 ) -> "Result | AudioResult":
     """Prove how many character edits cannot change a text's prediction, or that bounded noise cannot change a clip's.
 
     Args:
-        model: From `load` or `train`. `rs-del` also takes any function from a list of texts to [texts, classes] scores.
+        model: From `load`, `train` or `guard`. `rs-del` also takes any classifier that `wrap` does.
         inputs: [rows] texts, in a list or a column. For speech a folder, or [rows] files or arrays.
         max_k: The largest radius to prove: 8 by default, and 1 for `ibp` and `brute-force`.
         method: For texts `lipschitz`, the one-pass bound and the default; `exact`, a search that also finds witnesses;
@@ -152,7 +162,7 @@ def certify(
 
 @overload
 def attack(
-    classifier: Model | ScoreFunction,
+    classifier: Classifier,
     inputs: Iterable[str],
     max_k: int | None = None,
     **options: Unpack[keywords.AttackKeywords],
@@ -161,19 +171,19 @@ def attack(
 def attack(
     classifier: Model, inputs: Data, *, epsilon: float, **options: Unpack[keywords.SpeechKeywords]
 ) -> "AudioResult": ...
-def attack(
-    classifier: Model | ScoreFunction, inputs: Data, max_k: int | None = None, **options: Any
-) -> "Result | AudioResult":
+def attack(classifier: Classifier, inputs: Data, max_k: int | None = None, **options: Any) -> "Result | AudioResult":
     """Look for nearby inputs that are classified otherwise. Finding none proves nothing.
 
     Texts get Charmer (Abad Rocamora et al. 2024), a greedy search. Clips get PGD where CROWN does not certify them.
 
     Args:
-        classifier: A model, or any function from a list of texts to [texts, classes] scores.
+        classifier: A model, or as for `wrap` a function of texts, an estimator, a pipeline or the name of one.
         inputs: As for `certify`.
         max_k: The most edits to make, 2 by default.
         positions: The likeliest places, at which each step tries every character.
         characters: What the attacker may type: by default a model's alphabet, or else printable ASCII.
+        unit: What it edits: a `character` or a `word`. By default it is the model's own, or else characters.
+        queries: The most texts to have scored for each input. By default it asks what it needs, about 2,000 an edit.
         epsilon: For speech, as for `certify`, with its other keywords.
 
     Returns:
@@ -185,6 +195,11 @@ def attack(
     return _result(classifier, "attack", inputs, options | {"max_k": max_k})
 
 
+@overload
+def export(model: Model, out: PathLike, /, *, max_k: int = 8, force: bool = False) -> Path: ...
+@overload
+def export(model: Model, *, out: PathLike, max_k: int = 8, force: bool = False) -> Path: ...
+@overload
 def export(
     model: Model,
     clips: Data,
@@ -196,27 +211,38 @@ def export(
     timeout: float = 60,
     progress: bool = False,
     **selection: Unpack[keywords.DataKeywords],
+) -> Path: ...
+def export(
+    model: Model, clips: Any = None, out: PathLike | None = None, *, progress: bool = False, **options: Any
 ) -> Path:
-    """Write a speech model and one property for each clip as ONNX and VNN-LIB, for any verifier.
+    """Write a text model as one ONNX file, or a speech model and its claims as ONNX and VNN-LIB, for any verifier.
 
-    An `unsat` proves what `certified` does. On the waveform a `sat` may lie outside the clip's own box.
+    A text model's file has only standard operators, and gives the `prediction`, `margin` and `radius` of `certify`, bit
+    for bit, from one text's `code_points`. For speech, an `unsat` proves what `certified` does. On the waveform a `sat`
+    may lie outside the clip's own box.
 
     Args:
-        model: A speech model.
-        clips: As for `certify`.
-        out: A new folder.
-        epsilon: As for `certify`, and so are `domain` and `delta`.
-        timeout: The seconds that the list gives each instance.
+        model: The default text model, a flag, one of word edits or of several labels; or a speech model.
+        clips: For speech, as for `certify`.
+        out: The .onnx file, or for speech a new folder.
+        max_k: The largest radius that a text model gives, 8 by default.
+        force: Replace `out` even if it is no earlier export of a text model.
+        epsilon: For speech, as for `certify`, and so are `domain` and `delta`.
+        timeout: The seconds that the list gives each instance, 60 by default.
         progress: Whether to show it on standard error.
         **selection: `words`, `unknown` and `split`, as for `stream`.
 
     Returns:
-        The path of the new instances.csv.
+        The path of the ONNX file, or for speech of the new instances.csv.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as out:
     ...     export(load("tests/stored/waveform"), [[0.0, 1.0, -1.0]], out, epsilon=0.01).read_text()
     'network.onnx,vnnlib/0.vnnlib,60\\n'
     """
+    clips, out = (None, clips) if out is None else (clips, out)
+    if not isinstance(out, str | os.PathLike):
+        raise LipjaxError("export needs the path to write to")
+    selection = take_data_keywords(options := given(options))
     with showing_progress(None, shown=progress):
-        return model.export(clips, Path(out), timeout, given(selection), epsilon=epsilon, domain=domain, delta=delta)
+        return model.export(clips, Path(out), selection, **options)

@@ -15,6 +15,10 @@ class LipjaxError(ValueError):
     """
 
 
+class ClassifierError(LipjaxError):
+    """The user's own classifier has failed. The input is sound, so a run can go on later."""
+
+
 def require_range(name: str, value: float, least: float, most: float) -> None:
     """Refuse an option outside its stated limits, and a fraction where both limits are integers."""
     if isinstance(least, int) and isinstance(most, int) and not isinstance(value, Integral):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 
 if TYPE_CHECKING:
     from optax import GradientTransformation
@@ -14,6 +14,12 @@ ClassNames = Sequence[str] | Mapping[Any, str] | None
 ScoreFunction = Callable[[list[str]], Any]
 """From a list of texts to [texts, classes] scores."""
 Task = Literal["certify", "predict", "attack"]
+
+
+class Estimator(Protocol):
+    """One of scikit-learn's."""
+
+    def predict(self, texts: Any, /) -> Any: ...
 
 
 class DataKeywords(TypedDict, total=False):
@@ -29,17 +35,21 @@ class DataKeywords(TypedDict, total=False):
     split: str
 
 
-class TextKeywords(TypedDict, total=False):
+class _UnitKeywords(TypedDict, total=False):
+    unit: Literal["character", "word"]
+
+
+class TextKeywords(_UnitKeywords, total=False):
     work_limit: float
     deletion: float
     samples: int
     confidence: float
     formula: str
-    unit: Literal["character", "word"]
     seed: int
 
 
-class AttackKeywords(TypedDict, total=False):
+class AttackKeywords(_UnitKeywords, total=False):
+    queries: int
     positions: int
     characters: str | None
 

@@ -48,7 +48,7 @@ def _predicted(network: AudioNetwork, clips: list[Clip]) -> dict[str, Any]:
 def audio_job(network: AudioNetwork, task: str, witnesses: PathLike | None = None, **options: Any) -> Job:
     """Bad options are refused here, before anything is read."""
     if task == "predict":
-        return prediction_job(partial(_predicted, network), options)
+        return prediction_job(lambda clips: iter([_predicted(network, clips)]), options)
     method = "crown" if task == "attack" else options.pop("method", METHODS[0])
     timeout, find_epsilon = options.pop("timeout", 20), options.pop("find_epsilon", False)
     require_options("a speech model", Threat.__dataclass_fields__, options)

@@ -19,7 +19,7 @@ from lipjax.errors import LipjaxError
 from lipjax.keywords import ClassNames, Data, PathLike
 from lipjax.notes import note
 from lipjax.store.folder import StoredModel
-from lipjax.store.jobs import Job, require_finite
+from lipjax.store.jobs import Job, require_finite, require_options
 from lipjax.store.model import Model
 
 # Clips that are this much longer than a network's input are likelier to be at another rate than to need cutting.
@@ -81,9 +81,13 @@ class AudioModel(Model):
     def files_beside(self, out: Path, task: str) -> dict[str, Any]:
         return {"witnesses": out.with_name(f"{out.stem}-witnesses")} if task == "attack" else {}
 
-    def export(self, data: Data, out: Path, timeout: float, selection: Mapping[str, Any], **threat: Any) -> Path:
+    def export(self, data: Data | None, out: Path, selection: Mapping[str, Any], **threat: Any) -> Path:
         from lipjax.audio.exports import export_clips
 
+        if data is None or "epsilon" not in threat:
+            raise LipjaxError("a speech model is exported with its claims; give the clips and --epsilon")
+        require_options("the export of a speech model", ("epsilon", "domain", "delta", "timeout"), threat)
+        timeout = threat.pop("timeout", 60)
         clips = self.open(data, {**selection, "label_column": None}).listing.clips
         return export_clips(self.network, self.classes, clips, out, Threat(**threat).fitting(self.network), timeout)
 

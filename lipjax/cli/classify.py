@@ -1,26 +1,20 @@
 """The commands that run a model over texts or clips."""
 
 import json
-import re
 from typing import Any
 
 import rich_click as click
 
 import lipjax
-from lipjax.cli import options, summary
+from lipjax.cli import options, owned, summary
 from lipjax.cli.options import DELTA, DOMAIN, EPSILON, MANY, Name, given, option, panel
 from lipjax.cli.terminal import note
 
 UNMET = 3
 """The exit status that tells a shortfall from an error."""
+_NOT_IN_AN_AUDIT = {"text", "out", "force", "resume", "profile", "keep", "unit", "positions", "characters", "epsilon"}
+_NOT_IN_AN_AUDIT |= {"delta", "timeout", "witnesses", "coordinator", "processes", "process_id"}
 _TIMEOUT = ("--timeout", float, "Seconds for all the work on a clip.", "20")
-
-
-def _bias(setting: str) -> dict[str, float]:
-    label, _, amount = setting.rpartition("=")
-    if not label or not re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", amount):
-        raise lipjax.LipjaxError(f"--bias {setting} is not CLASS=X; write it as spam=-2.5")
-    return {label: float(amount)}
 
 
 _shared = options.together(
@@ -28,9 +22,10 @@ _shared = options.together(
     click.argument("data", nargs=-1, type=Name, help=options.DATA_HELP),
     option("--out", str, "The result file: .csv, .tsv, .jsonl or .parquet."),
     option("--text", str, "A text in place of DATA. Repeat it for more.", **MANY),
-    option("--bias", str, "Add X to a class's lead, in units of the margin.", metavar="CLASS=X", **MANY),
+    options.bias,
     options.force,
     option("--json", bool, "Print the summary as JSON."),
+    options.advisor,
     options.tables,
     panel(
         "Tables",
@@ -50,15 +45,6 @@ _shared = options.together(
 )
 
 
-def _texts(texts: tuple[str, ...]) -> Any:
-    import pyarrow as pa
-
-    try:
-        return pa.array(texts)
-    except UnicodeError as error:
-        raise lipjax.LipjaxError("--text is not valid UTF-8; check the terminal's encoding") from error
-
-
 def _classify(task: Any, chosen: dict[str, Any]) -> int:
     name, data, texts = chosen.pop("model"), chosen.pop("data", ()), chosen.pop("text", ())
     cluster = {key: chosen.pop(key) for key in ("coordinator", "processes", "process_id") if key in chosen}
@@ -67,20 +53,25 @@ def _classify(task: Any, chosen: dict[str, Any]) -> int:
         raise lipjax.LipjaxError("give either DATA or --text")
     if is_shared and not out:
         raise lipjax.LipjaxError("--resume and several processes need --out")
+    is_audit = chosen.pop("audit", False) or "beside" in chosen
+    if is_audit and (stray := sorted({*chosen, *cluster, *["text"] * bool(texts)} & _NOT_IN_AN_AUDIT)):
+        raise lipjax.LipjaxError(
+            f"an audit prints a table, or --json, of labelled DATA; omit --{stray[0].replace('_', '-')}"
+        )
     options.start_jax()
     if is_shared:
         lipjax.join_cluster(**cluster)
     model = options.open_model(name, data, chosen)
     if texts and model.input_column != "text":
         raise lipjax.LipjaxError("this is a speech model; give it a clip or a folder of clips in place of --text")
-    for setting in chosen.pop("bias", ()):
-        model = model.with_bias(_bias(setting))
+    if is_audit:
+        return owned.audit(model, data, as_json, chosen)
     # A few rows that go to no file are shown instead.
     most_shown = len(texts) or (0 if out else model.shown_rows)
     unseen = lipjax.LipjaxError("name a file for the predictions with --out")
     if task == "predict" and not (out or as_json or most_shown):
         raise unseen
-    outcome = lipjax.run(model, data or _texts(texts), task=task, first_rows=most_shown, progress=True, **chosen)
+    outcome = lipjax.run(model, data or options.texts(texts), task=task, first_rows=most_shown, progress=True, **chosen)
     if outcome is None:
         return 0
     outcome.first_rows *= outcome.tally.rows <= most_shown
@@ -135,6 +126,13 @@ def certify(**chosen: Any) -> int:
 @option("--max-k", int, "The most edits to make.", "2")
 @option("--positions", int, "Places at which each step tries every character.", "20")
 @option("--characters", str, "What the attacker may type.", "the model's alphabet")
+@option("--unit", str, "What it edits: character or word.", "the model's")
+@option("--queries", int, "The most texts to have scored for each row.", "no limit; 200 in an audit")
+@panel(
+    "Audit",
+    ("--audit", bool, "Give the accuracy under each disguise, filler, padding and kind of edit."),
+    ("--beside", str, "A model whose proved figures stand beside those. Repeatable.", MANY),
+)
 @panel("Speech", EPSILON, DELTA, _TIMEOUT, ("--witnesses", str, "The folder for the WAV files.", "OUT-witnesses"))
 @_shared
 def attack(**chosen: Any) -> int:
@@ -145,10 +143,13 @@ def attack(**chosen: Any) -> int:
 @click.command()
 @click.argument("results", nargs=-1, required=True, help="Result files of certify, attack or verify.")
 @option("--out", str, "The HTML file to write.", "report.html")
+@option("--model", str, "The model of a result, to name its classes and mark the words that voted. Repeatable.", **MANY)
+@option("--no-texts", bool, "Quote no text and no witness.")
 @option(*options.ENCODING)
 @options.force
 def report(**chosen: Any) -> None:
     """Set result files side by side on one self-contained page."""
     chosen = {"out": "report.html"} | given(chosen)
-    lipjax.report(**chosen)
+    models = [lipjax.load(name) for name in chosen.pop("model", ())]
+    lipjax.report(model=models, texts=not chosen.pop("no_texts", False), **chosen)
     note(f"Wrote {chosen['out']}")

@@ -12,13 +12,13 @@ from contextlib import suppress
 import rich_click as click
 
 import lipjax
-from lipjax.cli import classify, demo, models, verify
+from lipjax.cli import classify, demo, models, owned, verify
 from lipjax.cli.terminal import note
 
 # Threads that may still be inside a long step when the command has its answer.
 _ABANDONED = ("lipjax-search", "lipjax-compiler", "lipjax-compute", "lipjax-read")
 _COMMANDS = [demo.demo, models.train, models.import_weights, models.free_changes, classify.predict, classify.certify]
-_COMMANDS += [classify.attack, models.export, verify.verify, classify.report]
+_COMMANDS += [classify.attack, owned.explain, owned.sway, models.export, verify.verify, classify.report]
 
 
 @click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

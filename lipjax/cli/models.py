@@ -82,13 +82,15 @@ def free_changes(model: str) -> None:
 
 @click.command()
 @options.model
-@click.argument("clips", nargs=-1, required=True, type=Name, help="A folder of clips, or single clips.")
-@option("--out", str, "A new folder for the network, the properties and instances.csv.", required=True)
-@option("--timeout", float, "The seconds that instances.csv gives each instance.", "60")
-@panel("Speech", (*EPSILON, {"required": True}), DOMAIN, DELTA)
+@click.argument("clips", nargs=-1, type=Name, help="For a speech model, a folder of clips or single clips.")
+@option("--out", str, "The .onnx file. For speech, a new folder for the network and the properties.", required=True)
+@option("--max-k", int, "The largest radius that a text model gives.", "8")
+@options.bias
+@options.force
+@panel("Speech", EPSILON, DOMAIN, DELTA, ("--timeout", float, "What instances.csv gives each instance.", "60"))
 @options.clips
 def export(model: str, clips: tuple[Name, ...], **chosen: Any) -> None:
-    """Write a speech model and a property for each clip as ONNX and VNN-LIB, for any verifier."""
+    """Write a text model as one exact ONNX file, or a speech model and its claims as ONNX and VNN-LIB."""
     options.start_jax()
-    loaded = options.open_model(model, clips, chosen := given(chosen))
-    note(f"Wrote {lipjax.export(loaded, clips, progress=True, **chosen)}")
+    loaded = options.open_model(model, clips, chosen := given(chosen | {"clips": clips}))
+    note(f"Wrote {lipjax.export(loaded, progress=True, **chosen)}")

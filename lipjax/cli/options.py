@@ -1,6 +1,7 @@
 """Arguments that several commands share. Each has the name of the keyword that it is passed on as."""
 
 import csv
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
@@ -59,7 +60,16 @@ def class_names(listing: str) -> list[str] | dict[str, str]:
 
 DATA_HELP = "Tables (.csv, .tsv, .json(l), .parquet, .xlsx, .txt), - for standard input, a folder, or tfds:NAME."
 MANY: dict[str, Any] = {"multiple": True}
-model = click.argument("model", help="A model folder, the bundled news or news-lipslev, or a speech model as .onnx.")
+_PICKLES = (".pkl", ".pickle", ".joblib")
+model = click.argument(
+    "model", help="A model folder, the bundled news or news-lipslev, hf:NAME, python:MODULE:NAME, or speech as .onnx."
+)
+bias = option("--bias", str, "Add X to a class's lead, in units of the margin.", metavar="CLASS=X", **MANY)
+ADVISOR_HELP = "What decides the close calls: hf:NAME, python:MODULE:NAME or a model folder."
+advisor = panel(
+    "Guard", ("--advisor", str, ADVISOR_HELP), ("--sway", float, "The most that it moves a lead, in edits.", "1")
+)
+CLASS_NAMES = ("--class-names", class_names, "The name of each output of your own classifier, as in yes,no.")
 model_folder = together(
     option("--out", str, "The model folder to write.", required=True),
     option(
@@ -87,10 +97,10 @@ WORDS = (
 clips = together(
     panel("Speech", *WORDS, ("--split", str, "Of Speech Commands: train, validation, test or all.", "test")),
     panel(
-        "Your own ONNX model",
-        ("--sample-rate", int, "Its sample rate.", "the clips' own"),
+        "Your own classifier",
+        ("--sample-rate", int, "The sample rate of an ONNX model.", "the clips' own"),
         ("--normalise/--no-normalise", bool, "Divide each clip by its peak first.", "on"),
-        ("--class-names", class_names, "The name of each output, as in yes,no."),
+        CLASS_NAMES,
     ),
 )
 RESUME = ("--resume", bool, "Go on with a run that was stopped.")
@@ -105,11 +115,46 @@ def profiled(folder: str | None) -> AbstractContextManager[Any]:
     return lipjax.profile(folder) if folder else nullcontext()
 
 
+def _bias(setting: str) -> dict[str, float]:
+    label, _, amount = setting.rpartition("=")
+    if not label or not re.fullmatch(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", amount):
+        raise lipjax.LipjaxError(f"--bias {setting} is not CLASS=X; write it as spam=-2.5")
+    return {label: float(amount)}
+
+
+def texts(typed: tuple[str, ...]) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(typed)
+    except UnicodeError as error:
+        raise lipjax.LipjaxError("--text is not valid UTF-8; check the terminal's encoding") from error
+
+
+def _is_outside(name: str) -> bool:
+    """A pickle counts, so that it is refused with the reason."""
+    return (name.startswith(("hf:", "python:")) or name.lower().endswith(_PICKLES)) and not Path(name).is_dir()
+
+
 def open_model(name: str, data: Any, options: dict[str, Any]) -> "lipjax.Model":
-    """It takes the options of a user's own network out of `options`."""
+    """It takes the options of a user's own classifier, of a bias and of a guard out of `options`."""
     own = {key: options.pop(key) for key in ("sample_rate", "normalise", "class_names") if key in options}
     if name.lower().endswith((".onnx", ".onnx.gz")) and not Path(name).is_dir():
-        return lipjax.import_onnx(name, clips=data, **own)
-    if own and own != {"normalise": True}:
-        raise lipjax.LipjaxError("--sample-rate, --no-normalise and --class-names are for an .onnx file only")
-    return lipjax.load(name)
+        opened: Any = lipjax.import_onnx(name, clips=data, **own)
+    elif own.keys() - {"normalise", *["class_names"] * (_is_outside(name) or "advisor" in options)} or not own.get(
+        "normalise", True
+    ):
+        raise lipjax.LipjaxError(
+            "--sample-rate and --no-normalise are for an .onnx file only, and --class-names for your own classifier"
+        )
+    else:
+        opened = lipjax.wrap(name, own.get("class_names")) if _is_outside(name) else lipjax.load(name)
+    for setting in options.pop("bias", ()):
+        opened = opened.with_bias(_bias(setting))
+    if "advisor" not in options:
+        if "sway" in options:
+            raise lipjax.LipjaxError("--sway is that of an advisor; name one with --advisor")
+        return opened
+    helper = options.pop("advisor")
+    helper = lipjax.load(helper) if Path(helper, "model.json").is_file() or helper == "news" else helper
+    return lipjax.guard(opened, helper, options.pop("sway", 1.0), class_names=own.get("class_names"))

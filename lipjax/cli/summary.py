@@ -15,15 +15,15 @@ _MOST_BUDGETS_SHOWN = 33
 _MOST_CLASSES_SHOWN = 20
 
 
-def _table(*headers: str | Column) -> Table:
+def plain_table(*headers: str | Column) -> Table:
     return Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
 
 
-def _numbers(header: str) -> Column:
+def numbers(header: str) -> Column:
     return Column(header, justify="right")
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{100 * share:.1f} %"
 
 
@@ -33,10 +33,10 @@ def _unit(budgets: Sequence[float]) -> str:
 
 
 def _show_by_budget(title: str, budgets: Sequence[float], shares: Mapping[str, Iterable[float]]) -> None:
-    table, stride = _table(_numbers(_unit(budgets)), *map(_numbers, shares)), -(-len(budgets) // _MOST_BUDGETS_SHOWN)
+    table, stride = plain_table(numbers(_unit(budgets)), *map(numbers, shares)), -(-len(budgets) // _MOST_BUDGETS_SHOWN)
     for place, row in enumerate(zip(*shares.values(), strict=True)):
         if place <= 3 or place % stride == 0 or place == len(budgets) - 1:
-            table.add_row(str(budgets[place]) if place else "clean", *map(_percent, row))
+            table.add_row(str(budgets[place]) if place else "clean", *map(percent, row))
     console().print(plain(title), soft_wrap=True)
     console().print(table)
 
@@ -46,14 +46,14 @@ def _show_by_class(budgets: Sequence[float], classes: Mapping[str, Mapping[str, 
     rated = ["precision", "false_positives"] * any("precision" in one for one in classes.values())
     sizes = [f"k = {size}" if _unit(budgets) == "k" else f"at {size}" for size in budgets[1:4]]
     headers = ["recall" if rated else "clean", *sizes, *(name.replace("_", " ") for name in rated)]
-    table = _table("class", _numbers("rows"), *map(_numbers, headers))
+    table = plain_table("class", numbers("rows"), *map(numbers, headers))
     ranked = sorted(
         ((name, one) for name, one in classes.items() if one["rows"] or "precision" in one),
         key=lambda x: x[1]["verified_accuracy"],
     )
     for name, one in ranked[:_MOST_CLASSES_SHOWN]:
-        rates = (_percent(one[rate]) if rate in one else "" for rate in rated)
-        shares = (_percent(share) if one["rows"] else "" for share in one["verified_accuracy"][:4])
+        rates = (percent(one[rate]) if rate in one else "" for rate in rated)
+        shares = (percent(share) if one["rows"] else "" for share in one["verified_accuracy"][:4])
         table.add_row(plain(name), f"{one['rows']:,}", *shares, *rates)
     console().print()
     console().print(table)
@@ -104,10 +104,18 @@ def show_outcome(outcome: "lipjax.Summary", model: "lipjax.Model") -> None:
             for label, part in outcome.by_class().items()
         }
         _show_by_class(outcome.budgets, classes)
-    if outcome.claim and tally.rows and (tally.scored or outcome.kind != "text" or "threat" in outcome.columns):
+    if (
+        outcome.claim
+        and tally.rows
+        and (tally.scored or outcome.kind != "text" or {"threat", "sway"} & set(outcome.columns))
+    ):
         console().print(f"\n{outcome.claim}", soft_wrap=True)
+    if "advised" in outcome.columns and not outcome.first_rows:
+        console().print(
+            f"The advisor was asked about {outcome.advised:,} rows ({percent(outcome.advised / tally.rows)})."
+        )
     if "own_prediction" in outcome.columns:
-        share = f"{outcome.overruled:,} of {tally.rows:,} rows ({_percent(outcome.overruled / tally.rows)})"
+        share = f"{outcome.overruled:,} of {tally.rows:,} rows ({percent(outcome.overruled / tally.rows)})"
         mend = " There the radius says nothing of the classifier itself; train it with --deletion."
         line = f"The smoothed answer differs from the classifier's own on {share}." + mend * bool(outcome.overruled)
         console().print(line, soft_wrap=True)
@@ -138,9 +146,16 @@ def _named(prediction: Any, model: "lipjax.Model") -> str:
 
 def show_rows(rows: Sequence[Mapping[str, Any]], model: "lipjax.Model") -> None:
     source = model.input_column
-    formats = {"margin": ".2f", "radius": "", "verdict": "", "largest_epsilon": ".3g"}
+    formats = {
+        "margin": ".2f",
+        "probability": ".3f",
+        "radius": "",
+        "advised": "",
+        "verdict": "",
+        "largest_epsilon": ".3g",
+    }
     formats = {name: style for name, style in formats.items() if name in rows[0]}
-    table = _table(Column(source, overflow="fold"), "prediction", *map(_numbers, formats))
+    table = plain_table(Column(source, overflow="fold"), "prediction", *map(numbers, formats))
     for row in rows:
         cells = [format(row[name], style) for name, style in formats.items()]
         table.add_row(shortened(row[source]), _named(row["prediction"], model), *cells)

@@ -99,6 +99,8 @@ class Classes:
     """Whether the training data gave each row's as 0 or 1 for every label."""
     others: tuple[Label, ...] = ()
     """Further labels and names that stand for the first class in data, and nowhere else."""
+    are_assumed: bool = False
+    """Whether the labels only number the outputs of another library's classifier."""
 
     def __post_init__(self) -> None:
         if len(distinct([as_label(label, "a class") for label in self.labels])) != len(self.labels):
@@ -134,8 +136,17 @@ class Classes:
         label, name = self.labels[index], self.names[index]
         return Classes((f"not {label}", str(label)), (f"not {name}", name), others=tuple(dict.fromkeys(rest)))
 
+    def known(self) -> str:
+        """For the message about a label that is none of them."""
+        mend = " (--class-names names the classes of your own classifier)" * self.are_assumed
+        return f"the model knows only {self.listing()}{mend}"
+
     def listing(self) -> str:
         return ", ".join(map(repr, self.labels[:10])) + (", ..." if len(self.labels) > 10 else "")
+
+
+OFF_AND_ON = Classes(("off", "on"), ("off", "on"))
+"""Those of one of several labels."""
 
 
 def with_names(labels: Sequence[Label], names: ClassNames) -> Classes:

@@ -98,7 +98,7 @@ def _plain_texts(data: Any) -> Iterator[Rows]:
     yield from chain([first], batches)
 
 
-def _labels_for(items: Sequence[Any], labels: Any, kind: str, columns: Columns) -> Labels:
+def labels_for(items: Sequence[Any], labels: Any, kind: str, columns: Columns) -> Labels:
     """A data frame has a column of 0 and 1 for each label."""
     if len(getattr(labels, "columns", ())) > 1 and hasattr(labels, "itertuples"):
         columns, rows = Columns(label=tuple(map(str, labels.columns))), list(labels.itertuples(index=False))
@@ -117,7 +117,7 @@ def with_labels_of(classes: Classes, options: Mapping[str, Any]) -> Mapping[str,
 def open_texts(data: Any, options: Mapping[str, Any], usual_split: str = "test", labels: Any = None) -> Source:
     """`options` are `DataKeywords`, and `usual_split` is for a data set that names none."""
     if labels is not None:
-        rows = Rows(texts := as_texts(data), _labels_for(texts, labels, "texts", _columns(options)))
+        rows = Rows(texts := as_texts(data), labels_for(texts, labels, "texts", _columns(options)))
         return Batched(lambda: rows.in_steps(BATCH_ROWS))
     names, columns = _names(data), _columns(options)
     if names and names[0].startswith(TFDS_PREFIX):
@@ -163,7 +163,7 @@ def open_clips(data: Any, options: Mapping[str, Any], usual_split: str = "test",
     if labels is not None or not (names := _names(data)):
         items = list(data) if getattr(data, "ndim", 0) > 1 else as_list(data, "clips")
         clips = [as_clip(item, index) for index, item in enumerate(items)]
-        own = None if labels is None else _labels_for(clips, labels, "clips", Columns())
+        own = None if labels is None else labels_for(clips, labels, "clips", Columns())
         return ClipFolder(Listing(clips, own and [own.distinct[index] for index in own.index], None))
     if names[0].startswith(TFDS_PREFIX):
         return _data_set("TfdsClips", names, options, usual_split)

@@ -30,11 +30,13 @@ DELIMITED, JSON_LINES, PARQUET = (FORMATS[name] for name in ("csv", "jsonl", "pa
 _FORMULA = r"^('*[\s]*[=+\-@]|'*[\t\r])"
 _HARMLESS = r"^[+\-]?[0-9.]*$"
 
-_KINDS = dict.fromkeys(("margin", "epsilon", "delta", "confidence", "seconds"), pa.float64())
-_KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | {"correct": pa.bool_()}
+_KINDS = dict.fromkeys(("margin", "epsilon", "delta", "confidence", "seconds", "probability", "sway"), pa.float64())
+_KINDS |= dict.fromkeys(("max_k", "radius", "witness_distance"), pa.int64()) | dict.fromkeys(
+    ("correct", "advised"), pa.bool_()
+)
 _OWN = {*_KINDS, "input", "prediction", "label", "witness", "method", "verdict", "verifier", "domain", "model"}
 _OWN |= {"own_prediction", "threat"}
-_FOR_EACH_LABEL = re.compile(r"(margin|radius|witness_distance|correct|threat)_(.+)", re.DOTALL)
+_FOR_EACH_LABEL = re.compile(r"(margin|radius|witness_distance|correct|threat|probability)_(.+)", re.DOTALL)
 PADDING = " and any padding"
 """Ends the `threat` of a row that no added text can change."""
 INSTANCE_COLUMNS = ("network", "property", "verifier", "verdict", "seconds", "detail", "witness")

@@ -11,10 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lipjax.data.clip_folders import Listing, Selection
 from lipjax.data.columns import Columns
-from lipjax.data.rows import Labels, Rows, Share
+from lipjax.data.label_sets import as_targets
+from lipjax.data.labels import Classes
+from lipjax.data.rows import Labels, Rows, Share, matched
 from lipjax.data.tables import Table
+from lipjax.errors import LipjaxError
 
 STANDARD_INPUT, TFDS_PREFIX = "-", "tfds:"
 _CLIPS_IN_A_BATCH = 512
@@ -57,6 +62,24 @@ class Source(abc.ABC):
             for stepped in rows._replace(place=(number, index)).in_steps(step)
         )
         yield from (rows for number, rows in enumerate(whole) if by_part or share.has(number))
+
+    def labelled(self, classes: Classes) -> Iterator[tuple[Any, np.ndarray]]:
+        """The inputs and the class indices of each batch, for a use that needs every row's label."""
+        name, is_empty = self.paths[0] if len(self.paths) == 1 else "the data", True
+        for rows in (rows for rows in self.batches() if len(rows.items)):
+            if rows.labels is None:
+                raise LipjaxError(f"{name}: has no labels; give it the training data's label column")
+            known, is_empty = [], False
+            for found, place in zip(matched(rows.labels, classes), rows.labels.places, strict=True):
+                if strangers := [label for label, index in found if index is None]:
+                    raise LipjaxError(f"{place} has the label {strangers[0]!r}, but {classes.known()}")
+                known.append([index or 0 for _, index in found])
+            yield rows.items, as_targets(known, classes)[rows.labels.index]
+        if is_empty:
+            raise LipjaxError(f"{name}: has no rows")
+
+    def targets(self, classes: Classes) -> np.ndarray:
+        return np.concatenate([targets for _, targets in self.labelled(classes)])
 
 
 def expanded(name: str) -> list[Path]:

@@ -26,6 +26,9 @@ class Line(NamedTuple):
     y: Any
     colour: int
     is_dashed: bool = False
+    has_dots: bool = True
+    notes: Sequence[str] = ()
+    """One beside each point."""
 
 
 def chart(lines: Sequence[Line], x_label: str, y_label: str, as_steps: bool = False) -> str:
@@ -34,10 +37,11 @@ def chart(lines: Sequence[Line], x_label: str, y_label: str, as_steps: bool = Fa
         figure = Figure(figsize=(9, 3.6), layout="constrained")
         axes = figure.subplots()
         shape: Any = {"drawstyle": "steps-post"} if as_steps else {"marker": "o", "markersize": 4, "clip_on": False}
-        drawn = [
-            axes.plot(x, y, "--" if dashed else "-", color=f"C{colour}", **shape)[0]
-            for _, x, y, colour, dashed in lines
-        ]
+        drawn = []
+        for _, x, y, colour, is_dashed, has_dots, notes in lines:
+            drawn += axes.plot(x, y, "--" if is_dashed else "-", color=f"C{colour}", **(shape if has_dots else {}))
+            for note, point in zip(notes, zip(x, y, strict=True), strict=False):
+                axes.annotate(note, point, xytext=(4, 4), textcoords="offset points", fontsize=8)
         axes.set(
             xlabel=x_label, ylabel=y_label, xscale="log" if as_steps else "linear", ylim=(0, None if as_steps else 100)
         )

@@ -2,24 +2,22 @@
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from jinja2 import Environment, PackageLoader
 
+from lipjax.reporting import decisions
 from lipjax.reporting.charts import Line, chart
-from lipjax.reporting.marking import edit_segments, plain, shortened
+from lipjax.reporting.decisions import Grid
+from lipjax.reporting.marking import edit_segments, plain, shortened, vote_segments
 from lipjax.reporting.summaries import Summary
 from lipjax.reporting.tally import Tally
 
 _BUDGETS_SHOWN = (0, 1, 2, 3, 4, 6, 8, 16, 32, 64, 128)
-
-
-class Grid(NamedTuple):
-    header: list[str]
-    rows: list[list[object]]
 
 
 class Section(NamedTuple):
@@ -64,7 +62,7 @@ def _grids(
 ) -> tuple[Grid, list[tuple[Summary, Grid]]]:
     extra = [
         name
-        for name in ("method", "epsilon", "domain", "delta", "confidence", "model")
+        for name in ("method", "epsilon", "domain", "delta", "confidence", "sway", "model")
         if any(name in r.about for r in runs)
     ]
     rows: list[list[object]] = [
@@ -83,8 +81,12 @@ def _grids(
         parts = sorted(run.by_class().items())
         rates = run.rates()
         more = ["precision", "false_positives"] * bool(rates)
-        by_class: list[list[object]] = [
-            [f"{label}, under any padding" if label in run.flags else label, f"{part.rows:,}", *_cells(run, part, own)]
+        by_class = [
+            [
+                run.name_of(label) + ", under any padding" * (label in run.flags),
+                f"{part.rows:,}",
+                *_cells(run, part, own),
+            ]
             + [f"{100 * rates[label][name]:.1f}" if label in rates else "" for name in more]
             for label, part in parts
         ]
@@ -162,19 +164,32 @@ def _instances(runs: Sequence[Summary]) -> Section:
     return Section("Instances", meaning, svg, Grid(["run", "verifier", *verdicts, "seconds for the solved"], rows), [])
 
 
-def render(runs: Sequence[Summary]) -> str:
+def _sways(name: str, curve: pa.Table) -> Section:
+    sways, clean = [f"{sway:g}" for sway in curve["sway"].to_pylist()], 100 * curve["clean"].to_numpy()
+    budgets = [column for column in curve.schema.names if column.startswith("verified_")]
+    names = {column: column.replace("verified_", "k = ") for column in ("advised", "clean", *budgets)}
+    lines = [
+        Line(names[column], clean, 100 * curve[column].to_numpy(), colour, notes=() if colour else sways)
+        for colour, column in enumerate(budgets[:4])
+    ]
+    rows = [[sway, *(f"{100 * row[x]:.1f}" for x in names)] for sway, row in zip(sways, curve.to_pylist(), strict=True)]
+    meaning = (
+        "Each point is one sway, which stands beside it. The table has the % of rows that the advisor is asked about."
+    )
+    svg = chart(lines, "clean accuracy, %", "verified accuracy, %")
+    return Section(f"The sway of {plain(name)}", meaning, svg, Grid(["sway", *names.values()], rows), [])
+
+
+def render(runs: Sequence[Summary], curves: Mapping[str, pa.Table], has_texts: bool) -> str:
     makers = {"text": _proved_texts, "statistical": _smoothed_texts, "speech": _clips, "verify": _instances}
+    environment = Environment(loader=PackageLoader("lipjax.reporting", "."), autoescape=True, trim_blocks=True)
+    helpers = (plain, shortened, edit_segments, vote_segments)
+    environment.filters.update({helper.__name__: helper for helper in helpers}, exact=json.dumps)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # The browser draws the text, with its own fonts.
         # Radii that count different edits share no axis.
         kinds = sorted({(run.kind, run.unit) for run in runs}, key=lambda kind: (list(makers).index(kind[0]), kind))
         sections = [makers[kind[0]]([run for run in runs if (run.kind, run.unit) == kind]) for kind in kinds]
-    environment = Environment(loader=PackageLoader("lipjax.reporting", "."), autoescape=True, trim_blocks=True)
-    helpers: dict[str, Any] = {
-        "plain": plain,
-        "shortened": shortened,
-        "edit_segments": edit_segments,
-        "exact": json.dumps,
-    }
-    environment.filters.update(helpers)
-    return environment.get_template("page.html").render(sections=sections)
+        sections += [_sways(*named) for named in curves.items()]
+        page = environment.get_template("page.html")
+        return page.render(runs=runs, sections=sections, decisions=decisions, has_texts=has_texts)

@@ -1,7 +1,7 @@
 """`report`: results as one HTML page."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from lipjax.errors import LipjaxError
 from lipjax.keywords import PathLike
 from lipjax.reporting.page import render
 from lipjax.reporting.summaries import Summary, summarise
+from lipjax.store.model import Model
 
 
 def _named(results: Any) -> Mapping[str, Any]:
@@ -51,14 +52,38 @@ def _summary(name: str, result: Any, encoding: str | None) -> Summary:
     return summarise(name, map(own_columns, [result] if isinstance(result, pa.Table) else result))
 
 
-def report(results: Any, out: PathLike, *, encoding: str | None = None, force: bool = False) -> None:
+def _is_curve(result: Any) -> bool:
+    return isinstance(result, pa.Table) and {"sway", "advised", "clean"} <= set(result.schema.names)
+
+
+def _give_models(runs: list[Summary], models: Sequence[Model]) -> None:
+    for model in models:
+        if not (own := [run for run in runs if run.about.get("model") == model.digest()]):
+            raise LipjaxError("no result was made by this model; give the one that ran, with the same bias and advisor")
+        for run in own:
+            run.model = model
+
+
+def report(
+    results: Any,
+    out: PathLike,
+    *,
+    model: Model | Sequence[Model] = (),
+    texts: bool = True,
+    encoding: str | None = None,
+    force: bool = False,
+) -> None:
     """Write one HTML page that sets results side by side. It needs no other file, and quotes the most fragile texts.
 
     Args:
         results: One result, a list of them, or a mapping from the names to show. Each is a result file of `certify`,
             `attack` or `verify --instances`, a `Summary` from `run`, the tables of `stream`, or what `certify` or
-            `attack` returns. Those last two hold no labels, so the page gives their certified share.
+            `attack` returns. Those last two hold no labels, so the page gives their certified share. A table of
+            `sway_curve` is drawn too.
         out: The page, which ends in .html.
+        model: The one that made a result, or several. The page then names its classes and marks the words that voted.
+            A `Summary` knows its own.
+        texts: False leaves out every text and witness.
         encoding: Of the result files, if they were saved again in another than UTF-8.
         force: Replace `out` even if it is no earlier report.
 
@@ -78,6 +103,8 @@ def report(results: Any, out: PathLike, *, encoding: str | None = None, force: b
         raise LipjaxError(f"{out}: the report is an HTML page; end its name in .html")
     paths = [Path(result) for result in named.values() if isinstance(result, str | os.PathLike)]
     require_replaceable(Path(out), lambda path: "<title>lipjax report</title>" in start_of(path), force, *paths)
-    page = render([_summary(name, result, encoding) for name, result in named.items()])
+    runs = [_summary(name, result, encoding) for name, result in named.items() if not _is_curve(result)]
+    _give_models(runs, [model] if isinstance(model, Model) else model or ())
+    page = render(runs, {name: result for name, result in named.items() if _is_curve(result)}, texts)
     with replacing(Path(out)) as file:
         file.write(page.encode())

@@ -10,13 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lipjax.data.label_sets import rates
-from lipjax.data.labels import MAX_CLASSES, Classes
+from lipjax.data.labels import MAX_CLASSES
 from lipjax.data.results import PADDING
 from lipjax.errors import LipjaxError, require_range
+from lipjax.reporting.confusion import Confusion
+from lipjax.reporting.examples import Examples
 from lipjax.reporting.tally import UNKNOWN, Tally
+from lipjax.store.model import Model
 
-_MOST_FRAGILE = 12
-_CONSTANT = ("method", "max_k", "confidence", "epsilon", "domain", "delta", "model", "lipjax", "verifier")
+_CONSTANT = ("method", "max_k", "confidence", "epsilon", "domain", "delta", "model", "lipjax", "verifier", "sway")
 
 
 def _reach(table: pa.Table, suffix: str = "") -> dict[str, np.ndarray]:
@@ -34,7 +36,7 @@ class Summary:
     Args:
         name: What a report calls the run.
         budgets: The sizes of attack that it speaks of, without the 0 of clean inputs.
-        classes: The model's, if they are known.
+        model: The one that ran, if it is at hand.
         claim: What a result means, in a sentence.
 
     Attributes:
@@ -42,6 +44,7 @@ class Summary:
         about: The columns that are the same in every row, such as `method`.
         unit: What the edits of texts are of.
         flags: The classes or labels that some row has under any padding.
+        advised: How many rows a guard's advisor was asked about.
         first_rows: As many rows of the result as `run` was asked to keep.
         remarks: How many clips were cut, and how many were not certified for each reason.
         requirements: For each gate its `rows`, the share that was `found`, and whether it is `met`.
@@ -52,18 +55,19 @@ class Summary:
     ([0, 1, 2], 'lipschitz')
     """
 
-    def __init__(self, name: str, budgets: Sequence[float], classes: Classes | None = None, claim: str = "") -> None:
+    def __init__(self, name: str, budgets: Sequence[float], model: Model | None = None, claim: str = "") -> None:
         self.name, self.budgets, self.claim = name, [0, *budgets], claim
-        self.labels = {label: index for index, label in enumerate(classes.labels if classes else ())}
+        self.model, self.labels = model, {label: index for index, label in enumerate(model.classes if model else ())}
         self.tally, self.overruled = Tally(len(budgets), len(self.labels) or MAX_CLASSES), 0
         self.remarks, self.verdicts = Counter[str](), Counter[str]()
         self.unit = "character"
         self.flags: set[Any] = set()
-        self._switches: dict[str, Tally] = {}
+        self.confusion, self.advised = Confusion(), 0
+        self.switches: dict[str, tuple[Tally, Confusion]] = {}
         """For each of several labels, the rows as off and on."""
         self.about: dict[str, Any] = {}
         self.columns: list[str] = []
-        self.fragile: list[dict[str, Any]] = []
+        self.fragile, self.mistakes = Examples(), Examples()
         self.first_rows: list[dict[str, Any]] = []
         self.requirements: list[dict[str, Any]] = []
         self.solved_seconds: list[float] = []
@@ -72,6 +76,11 @@ class Summary:
     def kind(self) -> str:
         kinds = {"verifier": "verify", "epsilon": "speech", "confidence": "statistical"}
         return next((kind for column, kind in kinds.items() if column in self.about), "text")
+
+    def name_of(self, label: Any) -> str:
+        """The name under which the model shows a class, if the model is at hand."""
+        index = self.model.class_table.index_of(label) if self.model else None
+        return self.model.class_names[index] if self.model and index is not None else str(label)
 
     def shares(self, tally: Tally | None = None) -> dict[str, np.ndarray]:
         """By budget, for all rows or for a part of the tally. Each method gets the names that it has earned."""
@@ -94,19 +103,19 @@ class Summary:
 
     def of_class(self, label: Any) -> Tally:
         """The rows that have a label. If they can have several, only its own decision counts."""
-        switch = self._switches.get(str(label))
-        return switch.of_class(1) if switch else self.tally.of_class(self.labels[label])
+        switch = self.switches.get(str(label))
+        return switch[0].of_class(1) if switch else self.tally.of_class(self.labels[label])
 
     def by_class(self) -> dict[Any, Tally]:
         """For each label that has rows. A flag or one of several labels can be wrong without any."""
-        watched = {label for label in self.labels if self.tally.scored and (label in self.flags or self._switches)}
+        watched = {label for label in self.labels if self.tally.scored and (label in self.flags or self.switches)}
         return {label: part for label in self.labels if (part := self.of_class(label)).rows or label in watched}
 
     def rates(self) -> dict[Any, dict[str, float]]:
         """Recall, precision and false positives of a flag, or of each of several labels."""
         found = {}
         for label, on in self.by_class().items():
-            if whole := self._switches.get(str(label), self.tally if label in self.flags else None):
+            if whole := self.switches.get(str(label), [self.tally if label in self.flags else None])[0]:
                 hits, right = (round(part.verified_accuracy()[0] * part.scored) for part in (on, whole))
                 found[label] = rates(
                     hits, on.rows - hits, whole.scored - on.rows - (right - hits), whole.scored - on.rows
@@ -123,6 +132,7 @@ class Summary:
 
         counts: dict[str, Any] = {"rows": self.tally.rows, "scored": self.tally.scored}
         counts |= {"differs_from_own_prediction": self.overruled} if "own_prediction" in self.columns else {}
+        counts |= {"advised": self.advised} if "advised" in self.columns else {}
         counts |= {"unit": self.unit} if "max_k" in self.about else {}
         parts, own = self.by_class().items(), self.rates()
         by_class = [{"label": label, "rows": part.rows} | named(part) | own.get(label, {}) for label, part in parts]
@@ -131,34 +141,38 @@ class Summary:
         }
         return counts | self.about | named(self.tally) | {"by_class": by_class} | lists
 
-    def _targets(self, table: pa.Table) -> np.ndarray:
-        if "correct" not in self.columns:
-            return np.full(len(table), UNKNOWN)
-        if self._switches:
-            return np.where(table["correct"].is_valid(), 0, UNKNOWN)
-        encoded = pc.if_else(table["correct"].is_valid(), table["label"], None).combine_chunks().dictionary_encode()
+    def _indices(self, labels: pa.ChunkedArray) -> np.ndarray:
+        if self.switches:
+            return np.where(labels.is_valid(), 0, UNKNOWN)
+        encoded = labels.combine_chunks().dictionary_encode()
         codes = [self.labels.setdefault(label, len(self.labels)) for label in encoded.dictionary.to_pylist()]
         require_range("the number of labels", len(self.labels), 0, MAX_CLASSES)
         return np.array([*codes, UNKNOWN])[encoded.indices.fill_null(len(codes)).to_numpy()]
 
+    def _targets(self, table: pa.Table) -> np.ndarray:
+        if "correct" not in self.columns:
+            return np.full(len(table), UNKNOWN)
+        known = table["correct"]
+        return self._indices(known if self.switches else pc.if_else(known.is_valid(), table["label"], None))
+
     def _count_labels(self, table: pa.Table) -> None:
         for label in (name.removeprefix("margin_") for name in self.columns if name.startswith("margin_")):
-            if label not in self._switches and label not in map(str, self.labels):
+            if label not in self.switches and label not in map(str, self.labels):
                 self.labels[label] = len(self.labels)
             is_on, right = table[f"margin_{label}"].to_numpy() > 0, f"correct_{label}"
             is_right = table[right].fill_null(False).to_numpy() if right in self.columns else is_on & False
             targets = np.where(right in self.columns and table[right].is_valid(), is_on == is_right, UNKNOWN)
-            switch = self._switches.setdefault(label, Tally(self.tally.n_budgets, 2))
-            switch.add(is_on | True, is_right, targets, **_reach(table, f"_{label}"))
+            switch, confusion = self.switches.setdefault(label, (Tally(self.tally.n_budgets, 2), Confusion()))
+            switch.add(is_on | True, is_right, targets, **(reach := _reach(table, f"_{label}")))
+            confusion.add(targets, 1 * is_on, abs(table[f"margin_{label}"].to_numpy()), reach.get("radius", 0 * is_on))
             self.flags |= {one for one in self.labels if str(one) == label and f"threat_{label}" in self.columns}
 
-    def _keep_fragile(self, table: pa.Table, candidates: np.ndarray) -> None:
-        keys = [name for name in ("witness_distance", "radius", "margin") if name in self.columns]
-        ranked = table.select(keys).append_column("row", [np.arange(len(table))]).filter(candidates)
-        weakest = pc.select_k_unstable(ranked, _MOST_FRAGILE, [(name, "ascending") for name in (*keys, "row")])
-        rows = self.fragile + table.take(ranked["row"].take(weakest)).to_pylist()
-        rows.sort(key=lambda row: [np.inf if row[name] is None else row[name] for name in keys])
-        self.fragile = rows[:_MOST_FRAGILE]
+    def _keep_examples(self, table: pa.Table, is_right: np.ndarray, targets: np.ndarray, called: np.ndarray) -> None:
+        keys = [table[name].to_numpy() for name in ("witness_distance", "radius", "margin") if name in self.columns]
+        groups = np.where(targets == UNKNOWN, called, targets)
+        # A wrong prediction needs no edit to be wrong.
+        self.fragile.add(table, is_right | (targets == UNKNOWN), groups, keys)
+        self.mistakes.add(table, ~is_right & (targets != UNKNOWN), groups, [-keys[-1]])
 
     def add(self, table: pa.Table) -> None:
         """Count a batch of a result's own columns."""
@@ -179,7 +193,15 @@ class Summary:
                 self.flags.add(flag)
                 self.labels.setdefault(flag, len(self.labels))
         is_right = table["correct"].fill_null(False).to_numpy() if "correct" in self.columns else targets < UNKNOWN
-        self.tally.add(prediction.is_valid().to_numpy() | bool(self._switches), is_right, targets, **_reach(table))
+        self.tally.add(
+            prediction.is_valid().to_numpy() | bool(self.switches), is_right, targets, **(reach := _reach(table))
+        )
+        called = self._indices(prediction)
+        if not self.switches and "method" in self.about and self.tally.scored:
+            margin = table["margin"].to_numpy() if "margin" in self.columns else 0 * called
+            self.confusion.add(targets, called, margin, reach.get("radius", 0 * called))
+        if "advised" in self.columns:
+            self.advised += pc.sum(table["advised"], min_count=0).as_py()
         if "own_prediction" in self.columns:
             self.overruled += pc.sum(pc.not_equal(prediction, table["own_prediction"]), min_count=0).as_py()
         if "cut" in self.columns:
@@ -187,7 +209,7 @@ class Summary:
         if "reason" in self.columns:
             self.remarks.update(f"not certified: {reason}" for reason in table["reason"].drop_null().to_pylist())
         if self.kind == "text" and "method" in self.about:
-            self._keep_fragile(table, is_right | (targets == UNKNOWN))  # A wrong prediction needs no edit to be wrong.
+            self._keep_examples(table, is_right, targets, called)
 
 
 def summarise(name: str, tables: Iterable[pa.Table]) -> Summary:

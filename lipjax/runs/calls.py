@@ -41,7 +41,7 @@ def run(
     After `join_cluster`, every process makes the same call and they share the work.
 
     Args:
-        model: From `load` or `train`.
+        model: From `load`, `train`, `guard` or `wrap`.
         data: A table, a pattern, a folder or `tfds:NAME`; a list of `Path`s; or any iterable of texts or clips.
         out: A .csv, .tsv, .jsonl or .parquet file, which appears once it is whole. None only counts.
         task: `certify`, `predict` or `attack`.
@@ -87,7 +87,7 @@ def run(
         requirement.require_fit(model.class_table, job.budgets)
     if profile:  # Several batches must fit in the trace, or it would not show the stages overlap.
         pipeline.job = job._replace(step=job.step or rows_to_trace // 4)
-    summary = Summary(path.name if path else task, job.budgets, model.class_table, job.claim)
+    summary = Summary(path.name if path else task, job.budgets, model, job.claim)
 
     def count(table: pa.Table) -> None:
         summary.add(own_columns(table))

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from lipjax.data.atomic import real_path, replacing
 from lipjax.data.rows import Rows
-from lipjax.errors import LipjaxError
+from lipjax.errors import ClassifierError, LipjaxError
 
 _JOB = "job.json"
 
@@ -28,7 +28,7 @@ def _is_bad_input(error: BaseException) -> bool:
     cause: BaseException | None = error
     while cause and not getattr(cause, "errno", None):
         cause = cause.__cause__
-    return isinstance(error, LipjaxError) and cause is None
+    return isinstance(error, LipjaxError) and not isinstance(error, ClassifierError) and cause is None
 
 
 class Journal:
@@ -56,6 +56,8 @@ class Journal:
             mend = "" if discard else ". Finished rows are kept; run again with --resume"
             if isinstance(error, OSError):
                 raise OSError(f"{self._out} is not written: {error.strerror or error}{mend}") from error
+            if isinstance(error, ClassifierError):
+                raise ClassifierError(f"{error}{mend}") from error
             if isinstance(error, KeyboardInterrupt):
                 raise KeyboardInterrupt(f"{self._out} is not written{mend}") from error
             raise

@@ -20,7 +20,7 @@ class Pipeline:
 
     def __init__(self, model: Model, data: Any, task: str, options: dict[str, Any], needs_labels: bool = False) -> None:
         if not isinstance(model, Model):
-            raise LipjaxError(f"this needs a model, not a {type(model).__name__}; give a function to attack or certify")
+            raise LipjaxError(f"this needs a model, not a {type(model).__name__}; give your own classifier to wrap")
         if task not in ("predict", "certify", "attack"):
             raise LipjaxError(f"the task must be certify, predict or attack, not {task!r}")
         self.settings, reading = options | {"task": task}, take_data_keywords(options)

@@ -31,7 +31,7 @@ class Scoring:
         kind = type(self._classes.labels[0])
         if type(spelled := str(label) if kind is str else typed(label)) is not kind:
             raise LipjaxError(
-                f"{place} has the label {label!r:.40}, but the model knows only {self._classes.listing()}; "
+                f"{place} has the label {label!r:.40}, but {self._classes.known()}; "
                 "correct it, or leave labels out with --no-labels"
             )
         return spelled

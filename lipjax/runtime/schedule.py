@@ -15,6 +15,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
+from lipjax.errors import LipjaxError
+
 ROWS = "rows"
 PART_SECONDS = 2.0
 
@@ -42,6 +44,21 @@ CPU = Schedule(block_values=2**17, blocks_per_call=32, slice_characters=2**20, t
 ACCELERATOR = Schedule(
     block_values=2**26, blocks_per_call=1, slice_characters=2**24, threads=min(_cores(), 4), profiled_rows=2**20
 )
+
+
+@cache
+def first_process() -> int:
+    """The one that first had a model, and so started JAX."""
+    return os.getpid()
+
+
+def require_not_forked() -> None:
+    """JAX would wait for ever on the threads that a fork leaves behind."""
+    if first_process() != os.getpid():
+        raise LipjaxError(
+            "this worker was forked from a process that had started JAX; give the model as a folder, "
+            'and load none before, or call multiprocess.set_start_method("spawn") first'
+        )
 
 
 def current_schedule() -> Schedule:
@@ -160,6 +177,17 @@ def map_threads(function: Callable[[Item], Outcome], items: Sequence[Item]) -> l
     if len(items) < 2:
         return [function(item) for item in items]
     return list(_pool(current_schedule().threads).map(function, items))
+
+
+def growing_parts(count: int, first: int) -> Iterator[slice]:
+    """Consecutive slices, and at least one, for work of unknown speed. They grow while the caller is quick."""
+    end, size = 0, first
+    while True:
+        since = time.monotonic()
+        yield slice(end, end := min(end + size, count))
+        if end == count:
+            return
+        size *= 4 if time.monotonic() - since < PART_SECONDS / 4 else 1
 
 
 def map_in_parts(

@@ -36,9 +36,9 @@ class Job(NamedTuple):
         return replace(first, **arrays, **lists)
 
 
-def prediction_job(columns: Callable[[Any], dict[str, Any]], options: Mapping[str, Any]) -> Job:
+def prediction_job(columns: Callable[[Any], Iterator[dict[str, Any]]], options: Mapping[str, Any]) -> Job:
     require_options("predict", (), options)
-    return Job(iter, in_columns=lambda inputs: iter([columns(inputs)]))
+    return Job(iter, in_columns=columns)
 
 
 def predicted(logits: np.ndarray) -> dict[str, Any]:

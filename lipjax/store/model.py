@@ -2,7 +2,7 @@
 
 import abc
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ from flax import nnx
 from lipjax.data.labels import Classes, Label
 from lipjax.errors import LipjaxError
 from lipjax.keywords import Data, PathLike
+from lipjax.runtime.schedule import first_process
 from lipjax.store import folder
 from lipjax.store.jobs import Job
 
@@ -38,6 +39,7 @@ class Model(nnx.Module):
     def __init__(self, n_classes: int, classes: Classes, provenance: Mapping[str, Any] | None) -> None:
         if len(classes.labels) != n_classes:
             raise LipjaxError(f"the network has {n_classes} classes, but {len(classes.labels)} are named")
+        first_process()
         self.class_table = classes
         self._provenance = json.dumps(provenance or {})
 
@@ -78,21 +80,24 @@ class Model(nnx.Module):
         return {}
 
     def with_bias(self, bias: Mapping[Any, float]) -> Self:
-        raise LipjaxError("--bias is for text models")
+        raise LipjaxError("--bias is for the text models of lipjax")
 
     def free_changes(self) -> dict[str, str]:
         raise LipjaxError("only a text model has free changes")
 
-    def export(self, data: Data, out: Path, timeout: float, selection: Mapping[str, Any], **threat: Any) -> Path:
-        raise LipjaxError("only a speech model can be exported; VNN-LIB cannot state edits of a text")
+    def explain(self, texts: Any, label: Any = None) -> Sequence[Any]:
+        raise LipjaxError("only a text model of votes has spans that add up to its margin")
 
-    @abc.abstractmethod
+    def export(self, data: Data | None, out: Path, selection: Mapping[str, Any], **options: Any) -> Path:
+        raise LipjaxError("another library's classifier cannot be exported exactly; export a model without an advisor")
+
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The architecture and its settings for JSON, and arrays."""
+        raise LipjaxError("a model folder holds no code, and so no classifier of yours; save the model without it")
 
     @classmethod
-    @abc.abstractmethod
-    def from_stored(cls, stored: folder.StoredModel, classes: Classes, window_function: Any = None) -> Self: ...
+    def from_stored(cls, stored: folder.StoredModel, classes: Classes, window_function: Any = None) -> Self:
+        raise NotImplementedError
 
     @classmethod
     def opened(cls, stored: folder.StoredModel, window_function: Any) -> Self:

@@ -135,7 +135,7 @@ class Alphabet:
         return ({"": self.ignored} if self.ignored else {}) | groups
 
     @cached_property
-    def _lookup(self) -> np.ndarray:
+    def lookup(self) -> np.ndarray:
         """The token of each code point. The last entry stands for all higher ones."""
         points, groups = code_points(self._listed), (*self.spellings, self.blank, self.ignored)
         unknown = self.size if self.drops_unknown else self.size - 1
@@ -148,7 +148,7 @@ class Alphabet:
         return self.look_up(code_points(text))
 
     def look_up(self, points: np.ndarray) -> np.ndarray:
-        return self._lookup.take(points, mode="clip")
+        return self.lookup.take(points, mode="clip")
 
     def spelled(self, tokens: np.ndarray) -> str:
         """The plainest text that has these tokens."""
@@ -162,6 +162,11 @@ class Alphabet:
 
     def encode_for_training(self, texts: Texts) -> Tokens:
         return self.encode(texts).trimmed()
+
+    def places(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Where in the text each of its tokens starts and ends."""
+        starts = np.flatnonzero(self.tokens_of(text) != self.size)
+        return starts, starts + 1
 
     def as_characters(self) -> "Alphabet":
         return self

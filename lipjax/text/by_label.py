@@ -20,6 +20,8 @@ def _joined(results: Sequence[Result]) -> Result:
     nearest = [results[label] for label in np.nan_to_num(distances, nan=np.inf).argmin(axis=1)]
     witnesses = [result.witness[row] for row, result in enumerate(nearest)]
     own = [result.witness_distance[row] for row, result in enumerate(nearest)]
+    if (sway := results[0].sway) is not None:
+        joined = replace(joined, sway=sway, advised=np.array([result.advised for result in results]).T)
     return replace(joined, witness=witnesses, witness_distance=own, label_witness_distance=distances)
 
 

@@ -1,7 +1,7 @@
 """Between the user's text and the plain one that a search works on, and what a search reports."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,11 @@ class Finding(NamedTuple):
     """The edits that make the witness, where free changes make that fewer than its Levenshtein distance."""
 
 
-def edit_distance(text: Sequence[str], other: Sequence[str]) -> int:
+def edit_distance(text: Sequence[Any], other: Sequence[Any], most: int | None = None) -> int:
+    """Past `most`, it is one more than that."""
     from rapidfuzz.distance import Levenshtein
 
-    return Levenshtein.distance(text, other, score_hint=8)
+    return Levenshtein.distance(text, other, score_hint=8, score_cutoff=most)
 
 
 class PlainText:

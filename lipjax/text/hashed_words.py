@@ -14,6 +14,7 @@ from jax.profiler import annotate_function
 from lipjax.data.texts import Texts
 from lipjax.errors import LipjaxError
 from lipjax.text.alphabet import PAD, Alphabet, Tokens
+from lipjax.text.hashes import GOLDEN
 
 WORD_BITS = 16
 """A token's low bits are a hash of the whole word, and the others one of its stem."""
@@ -22,8 +23,8 @@ SPACES = (
     "\u2028\u2029\u202f\u205f\u3000"
 )
 """What `str.split` cuts at. If a word could hold any other blank, one edit could bring in several tokens."""
-_STEM, _MOST_COMMON, _LONGEST_COMMON = 5, 8192, 20
-_BASE, _GOLDEN = 0x2545F491, np.uint32(0x9E3779B1)
+STEM, _MOST_COMMON, _LONGEST_COMMON = 5, 8192, 20
+BASE, _GOLDEN = 0x2545F491, np.uint32(GOLDEN)
 
 
 def _powers(base: int, count: int) -> np.ndarray:
@@ -70,13 +71,18 @@ class HashedWords:
         starts, ends = np.flatnonzero(is_start), np.flatnonzero(is_cut > follows_cut)
         # The sum of a word's characters times the powers of the base, wherever in the batch it stands.
         sums = np.zeros(len(flat) + 1, np.uint32)
-        np.cumsum(flat * _powers(_BASE, len(flat)), dtype=np.uint32, out=sums[1:])
-        unit = _powers(pow(_BASE, -1, 2**32), len(flat))[starts] * _GOLDEN
-        stem, whole = ((sums[stop] - sums[starts]) * unit for stop in (np.minimum(starts + _STEM, ends), ends))
+        np.cumsum(flat * _powers(BASE, len(flat)), dtype=np.uint32, out=sums[1:])
+        unit = _powers(pow(BASE, -1, 2**32), len(flat))[starts] * _GOLDEN
+        stem, whole = ((sums[stop] - sums[starts]) * unit for stop in (np.minimum(starts + STEM, ends), ends))
         tokens = (stem >> (WORD_BITS + 1) << WORD_BITS) | ((whole ^ (whole >> 15)) * _GOLDEN >> (32 - WORD_BITS))
         return Tokens(np.maximum(tokens, 1), np.searchsorted(starts, offsets))
 
     encode_for_training = encode
+
+    def places(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        starts, ends = self.characters.places(text)
+        edges = np.diff(self.characters.encode([text]).flat != PAD, prepend=False, append=False).nonzero()[0]
+        return starts[edges[::2]], ends[edges[1::2] - 1]
 
     def as_characters(self) -> Alphabet:
         return self.characters
@@ -102,5 +108,5 @@ class Spelling:
     def coded(self, words: Iterable[str]) -> str:
         return "".join(map(self._codes.__getitem__, words))
 
-    def decoded(self, coded: Iterable[str]) -> list[str]:
-        return [one.translate(self._words)[:-1] for one in coded]
+    def decoded(self, coded: str) -> str:
+        return coded.translate(self._words)[:-1]

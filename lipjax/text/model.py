@@ -1,62 +1,37 @@
 """A text classifier, from strings to classes."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import pairwise
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, Unpack
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from lipjax.data.labels import Classes, Label
-from lipjax.data.opening import open_texts, with_labels_of
+from lipjax.data.labels import OFF_AND_ON, Classes, Label
 from lipjax.data.texts import Texts, sizes
 from lipjax.data.values import as_column, as_texts
 from lipjax.errors import LipjaxError
+from lipjax.keywords import Data, DataKeywords, given
 from lipjax.runtime.schedule import current_schedule, map_threads
 from lipjax.store.folder import StoredModel
-from lipjax.store.jobs import Job, prediction_job, require_finite
-from lipjax.store.model import Model
+from lipjax.store.jobs import require_finite, require_options
 from lipjax.text.alphabet import Alphabet, Tokens
 from lipjax.text.architectures import architecture, name_of
-from lipjax.text.attacks import attack_job
-from lipjax.text.by_label import label_by_label
-from lipjax.text.certificates import certify_job
-from lipjax.text.classifiers import is_own, threat_of
+from lipjax.text.calibration import calibration, lengths_of, probabilities
+from lipjax.text.explanations import Explanation, explained
+from lipjax.text.jobs import Reading
 from lipjax.text.network import Network
 from lipjax.text.readers import Reader
-from lipjax.text.result import decided
 from lipjax.text.threats import TextThreat
 
 # What an empty text costs, in characters.
 _ROW_COST = 32
 
 
-def text_job(classifier: Any, task: str, **options: Any) -> Job:
-    """Of a model, or of a caller's function from texts to scores."""
-    labels = tuple(classifier.classes) if is_own(classifier) and classifier.network.members else ()  # type: ignore[attr-defined]
-
-    def predictions(texts: Texts) -> dict[str, Any]:
-        logits = classifier.logits(texts)
-        return decided(logits, bool(labels)) | {f"margin_{label}": logits[:, at] for at, label in enumerate(labels)}
-
-    if task == "predict":
-        return prediction_job(predictions, options)
-    make = partial(attack_job if task == "attack" else certify_job, **options)
-    job, method = make(classifier), "charmer" if task == "attack" else options.get("method", "lipschitz")
-    # The one-pass bound takes all labels at once.
-    is_by_label = labels and method != "lipschitz"
-    results = label_by_label([make(classifier.of_label(one)) for one in labels]) if is_by_label else job.results
-    own = threat_of(classifier)
-    threat = TextThreat(options.get("unit", own.unit)) if method in ("charmer", "rs-del") else own
-    if threat == TextThreat() and not labels:
-        return job
-    return job._replace(results=lambda texts: (replace(part, threat=threat, labels=labels) for part in results(texts)))
-
-
-class TextModel(Model):
+class TextModel(Reading):
     """A classifier of texts, as `load` and `train` give it.
 
     Args:
@@ -70,8 +45,6 @@ class TextModel(Model):
     >>> model.logits(["Oil prices rose.", ""]).shape, model(model.encode(["Oil prices rose."])).shape
     ((2, 4), (1, 4))
     """
-
-    input_column = "text"
 
     def __init__(
         self,
@@ -103,17 +76,9 @@ class TextModel(Model):
         """What its radii count."""
         return self.network.threat
 
-    def _index_of(self, label: Label, subject: str) -> int:
-        if (index := self.class_table.index_of(label)) is None:
-            raise LipjaxError(f"{subject} {label!r}, but the classes are {self.class_table.listing()}")
-        return index
-
-    def of_label(self, label: Label) -> "TextModel":
-        """Of a multi-label model, the classifier of one label, with the classes off and on."""
-        if not self.network.members:
-            raise LipjaxError("this model gives each text one class, and has no separate labels")
-        member = self.network.members[self._index_of(label, "there is no label")]
-        return TextModel(member, self.alphabet, Classes(("off", "on"), ("off", "on")))
+    def _of_label(self, index: int) -> "TextModel":
+        own = {"calibration": [stored[index]]} if (stored := self.provenance.get("calibration")) else {}
+        return TextModel(self.network.members[index], self.alphabet, OFF_AND_ON, own)
 
     def free_changes(self) -> dict[str, str]:
         """For each plain character, all the others that are read as it. Those under "" are not read at all."""
@@ -157,12 +122,50 @@ class TextModel(Model):
         parts = self.map_tokens(self.network.batch_logits, as_column(texts))
         return require_finite(np.concatenate(parts))
 
-    def job(self, task: str, **options: Any) -> Job:
-        return text_job(self, task, **options)
+    def _logits_and_lengths(self, texts: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
+        parts = self.map_tokens(lambda own: (self.network.batch_logits(own), lengths_of(own)), as_column(texts))
+        logits, lengths = map(np.concatenate, zip(*parts, strict=True))
+        return require_finite(logits), lengths
 
-    def open(self, data: Any, options: Mapping[str, Any]) -> Any:
-        trained_with = {name: value for name, value in self.provenance.items() if name == "label_separator"}
-        return open_texts(data, with_labels_of(self.class_table, {**trained_with, **options}))
+    def probabilities(self, texts: Iterable[str]) -> np.ndarray:
+        """[texts, classes], calibrated on held-out rows. With several labels, the chance that each is on."""
+        if not (stored := self.provenance.get("calibration")):
+            raise LipjaxError("this model has no probabilities yet; call model.calibrated(texts, labels) on new rows")
+        return probabilities(stored, *self._logits_and_lengths(texts), self.class_table.is_multi_label)
+
+    def calibrated(self, data: Data, labels: Iterable[Any] | None = None, **reading: Unpack[DataKeywords]) -> Self:
+        """A copy whose probabilities fit these rows, given as for `train`. It must not have been trained on them."""
+        batches = self.open(data, given(reading), labels).labelled(self.class_table)
+        parts = [(*self._logits_and_lengths(texts), targets) for texts, targets in batches]
+        logits, lengths, targets = map(np.concatenate, zip(*parts, strict=True))
+        fitted = calibration(logits, lengths, targets, np.ones(len(targets)))
+        return type(self)(self.network, self.alphabet, self.class_table, self.provenance | {"calibration": fitted})
+
+    def _predictions(self, texts: Texts) -> Iterator[dict[str, Any]]:
+        if not (stored := self.provenance.get("calibration")):
+            yield self._decided(self.logits(texts))
+            return
+        logits, lengths = self._logits_and_lengths(texts)
+        found = probabilities(stored, logits, lengths, bool(self.labels))
+        by_label = {f"probability_{label}": found[:, at] for at, label in enumerate(self.labels)}
+        yield self._decided(logits) | (by_label or {"probability": found.max(axis=1)})
+
+    def label_index(self, label: Label | None) -> int | None:
+        if label is not None and not self.labels:
+            raise LipjaxError("this model gives each text one class; omit the label")
+        return None if label is None else self._index_of(label, "there is no label")
+
+    def explain(self, texts: Iterable[str], label: Label | None = None) -> list[Explanation]:
+        logits = self.logits(listed := as_texts(texts))
+        return list(map(partial(explained, self, self.label_index(label)), listed, logits, logits))
+
+    def export(self, data: Data | None, out: Path, selection: Mapping[str, Any], **options: Any) -> Path:
+        from lipjax.text.exporting.files import export_text
+
+        if data is not None or selection:
+            raise LipjaxError("a text model is exported alone, to one ONNX file; omit the data")
+        require_options("the export of a text model", ("max_k", "force"), options)
+        return export_text(self, out, **options)
 
     def _require_loadable(self, stored: StoredModel) -> None:
         network = self.network.restored(stored.description["settings"], stored.arrays, self.alphabet.size)

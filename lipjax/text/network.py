@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,15 @@ from lipjax.text.threats import TextThreat
 
 MAX_WIDTH = 64
 MAX_BIAS = 1e5
+
+
+class Ballot(NamedTuple):
+    """Those voters of one text that move a margin. Each reads the tokens from `start` up to `end`."""
+
+    start: np.ndarray
+    end: np.ndarray
+    votes: np.ndarray
+    head_start: float
 
 
 class Network(nnx.Module):
@@ -103,6 +112,10 @@ class Network(nnx.Module):
         them, and `batch_bounds` bounds that lead.
         """
         return logits
+
+    def ballot(self, tokens: Tokens, leader: int, rival: int) -> Ballot:
+        """What adds up to the difference of these two logits."""
+        raise LipjaxError("only a text model of votes has spans that add up exactly to its margin")
 
     def locality(self, typeable: range) -> Locality:
         raise LipjaxError("this method needs a sum over windows of characters, which this model is not; use lipschitz")

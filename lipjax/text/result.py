@@ -34,6 +34,8 @@ class Result:
         label_margin: [texts, labels] logits, which are positive where the label is on.
         label_radius: [texts, labels].
         label_witness_distance: [texts, labels], and NaN where a search found none.
+        sway: That of a guard, or None.
+        advised: For a guard, the [texts] that its advisor was asked about, or the [texts, labels]. They have no proof.
 
     >>> import lipjax
     >>> result = lipjax.certify(lipjax.load("news"), ["Oil."], max_k=1, method="exact")
@@ -56,6 +58,8 @@ class Result:
     label_margin: npt.NDArray[np.float64] | None = None
     label_radius: npt.NDArray[np.int64] | None = None
     label_witness_distance: npt.NDArray[np.float64] | None = None
+    sway: float | None = None
+    advised: npt.NDArray[np.bool_] | None = None
 
     def __len__(self) -> int:
         return len(self.prediction)
@@ -66,15 +70,18 @@ class Result:
         names += ["witness", "witness_distance"] * (self.method in ("exact", "brute-force", "charmer"))
         names += ["confidence", "own_prediction"] * (self.confidence is not None)
         columns = {name: getattr(self, name) for name in names}
+        is_clear = np.ones_like(self.prediction, bool) if self.advised is None else ~self.advised
+        if self.advised is not None:
+            columns |= {"sway": self.sway, "advised": self.advised.any(axis=1) if self.labels else self.advised}
         if self.threat != TextThreat():
             columns["threat"] = self.threat.of_rows(
-                np.isin(self.prediction, self.threat.flags) if not self.labels else np.zeros(len(self))
+                np.zeros(len(self)) if self.labels else np.isin(self.prediction, self.threat.flags) & is_clear
             )
         for index, label in enumerate(self.labels):
             own = (name for name in ("margin", "radius", "witness_distance") if name in names)
             columns |= {f"{name}_{label}": getattr(self, f"label_{name}")[:, index] for name in own}
             if index in self.threat.flags:
-                columns[f"threat_{label}"] = self.threat.of_rows(self.prediction[:, index])
+                columns[f"threat_{label}"] = self.threat.of_rows(self.prediction[:, index] & is_clear[:, index])
         return columns
 
 

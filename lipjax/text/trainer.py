@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.data.label_sets import as_targets
 from lipjax.data.labels import Classes
 from lipjax.data.opening import open_texts, take_data_keywords, with_labels_of
-from lipjax.data.rows import Labels, matched
+from lipjax.data.rows import Labels
 from lipjax.data.sources import Source
 from lipjax.errors import LipjaxError
 from lipjax.text.architectures import architecture
@@ -25,7 +24,7 @@ from lipjax.text.model import TextModel
 from lipjax.text.network import Network
 from lipjax.text.options import TrainOptions
 from lipjax.text.readers import Reader
-from lipjax.text.validation import validate
+from lipjax.text.validation import calibrate, validate
 from lipjax.training.classes import classes_of
 from lipjax.training.recipe import Recipe
 from lipjax.training.session import Session
@@ -41,25 +40,6 @@ def _own_validation(data: Any, reading: Mapping[str, Any]) -> Source:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise LipjaxError("validation must be a share, the path of a table, or a pair of texts and labels")
     return open_texts(data[0], reading, labels=data[1])
-
-
-def _targets_of(source: Source, classes: Classes) -> np.ndarray:
-    """The classes of the user's validation rows."""
-    name, targets = source.paths[0] if len(source.paths) == 1 else "the validation data", []
-    for rows in (rows for rows in source.batches() if len(rows.items)):
-        if rows.labels is None:
-            raise LipjaxError(f"{name}: has no labels; give it the training data's label column")
-        known = []
-        for found, place in zip(matched(rows.labels, classes), rows.labels.places, strict=True):
-            if strangers := [label for label, index in found if index is None]:
-                raise LipjaxError(
-                    f"{place} has the label {strangers[0]!r}, but the training data has {classes.listing()}"
-                )
-            known.append([index or 0 for _, index in found])
-        targets.append(as_targets(known, classes)[rows.labels.index])
-    if not targets:
-        raise LipjaxError(f"{name}: has no rows to validate on")
-    return np.concatenate(targets)
 
 
 @contextmanager
@@ -139,7 +119,7 @@ def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, A
     alphabet, weights = resolve_name(arch.alphabet)(census, settings), session.weights(targets, classes)
     with ExitStack() as files:
         on_disk = partial(_corpus, alphabet, len(classes.labels))
-        own = files.enter_context(on_disk(validation, _targets_of(validation, classes))) if validation else None
+        own = files.enter_context(on_disk(validation, validation.targets(classes))) if validation else None
         whole = files.enter_context(on_disk(source, targets, weights))
         if not whole.lengths.any():
             raise LipjaxError("every training text is empty; is the column right?")
@@ -161,4 +141,5 @@ def train_model(session: Session, inputs: Any, labels: Any, options: dict[str, A
         provenance |= {name: reading[name] for name in ["label_separator"] if name in reading}
         provenance["options"] |= {"validation": "own"} if own else {}
         provenance |= {"validation": validate(network, held)} if len(held.targets) else {}
+        provenance["calibration"] = calibrate(network, kept, held)
     return TextModel(network, alphabet, classes, provenance)

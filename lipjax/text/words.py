@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,6 +81,10 @@ class Words:
         return Tokens(flat, offsets_of(SLOTS * np.fromiter(map(len, split), np.int64, len(split))))
 
     encode_for_training = encode
+
+    def places(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        spans = np.reshape([word.span() for word in re.finditer(r"\S+", text, re.ASCII)], (-1, 2)).astype(int)
+        return np.repeat(spans[:, 0], SLOTS), np.repeat(spans[:, 1], SLOTS)
 
     def as_characters(self) -> NoReturn:
         raise LipjaxError("this needs a model that reads characters; for one of words, use the method lipschitz")

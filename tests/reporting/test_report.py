@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -13,7 +14,8 @@ import lipjax
 from lipjax.cli import options
 from lipjax.cli.demo import SENTENCES
 from lipjax.cli.main import run
-from lipjax.data.results import writing_results
+from lipjax.data.results import as_table, own_columns, writing_results
+from lipjax.reporting.summaries import summarise
 from tests import sounds
 
 HOSTILE = [
@@ -95,8 +97,60 @@ def test_the_figures_are_the_commands(capsys):
         "accuracy on the 5 rows with known labels",
         *(f"{100 * x:.1f}" for x in summary["verified_accuracy"]),
     ]
-    assert page.texts["h2"] == ["Texts", "Randomised deletion"]
+    assert page.texts["h2"] == ["Summary", "Texts", "Randomised deletion"]
     assert "1 rows are not scored" in "".join(page.texts["p"])
+
+
+def scored_rows():
+    """Spam is found at the margins 9 and 3 and missed at 2. Ham is called spam at 5."""
+    columns = {"label": ["spam"] * 3 + ["ham"] * 3, "prediction": ["spam", "spam", "ham", "spam", "ham", "ham"]}
+    columns |= {"correct": [True, True, False, False, True, True], "margin": [9.0, 3, 2, 5, 1, 8]}
+    return (
+        {"text": list("abcdef"), "prediction": None}
+        | columns
+        | {"method": "lipschitz", "max_k": 2, "radius": [2, 0, 0, 1, 0, 1]}
+    )
+
+
+def test_the_curves_follow_the_threshold_and_the_worst_case():
+    summary = summarise(
+        "rows",
+        [own_columns(as_table({k: pa.array(v) if isinstance(v, list) else v for k, v in scored_rows().items()}))],
+    )
+    spam = summary.labels["spam"]
+    recall, precision = summary.confusion.curve(spam, is_binary=True)
+    assert (3 * recall).tolist() == [1, 1, 2, 2, 3, 3]
+    assert precision.tolist() == [1, 1 / 2, 2 / 3, 2 / 4, 3 / 5, 3 / 6]
+    recall, precision = summary.confusion.proved_curve(spam, 2)
+    assert ((3 * recall).tolist(), precision.tolist()) == ([2, 1, 1], [2 / 3, 1 / 3, 1 / 4])
+
+
+def test_the_page_leads_with_a_summary_and_has_no_empty_column():
+    write("a.csv", **scored_rows())
+    assert run(["report", "a.csv"]) == 0
+    page = Page(html := Path("report.html").read_text("utf-8"))
+    assert "66.7 % are right, and 33.3 % are proved" in html[: html.index("<svg")]
+    assert "<td>ham</td><td>2</td><td>1</td>" in html
+    assert {"called spam", "true label", "radius"} <= set(page.texts["th"])
+    assert "edits to break it" not in page.texts["th"]
+    assert re.findall(r'class="text">(\w)</td><td>(\w+)', html) == [
+        *[("e", "ham"), ("f", "ham"), ("b", "spam"), ("a", "spam")],
+        *[("d", "ham"), ("c", "spam")],
+    ]
+
+
+def test_the_words_that_voted_are_marked_unless_the_texts_are_left_out(capsys):
+    pq.write_table(pa.table({"text": ["<b>zanzibar</b> striker", "zanzibar"], "label": [1, 3]}), "in.parquet")
+    assert run(["certify", "news", "in.parquet", "--out", "a.csv", "--method", "exact", "--max-k", "2"]) == 0
+    assert run(["report", "a.csv", "--model", "news"]) == 0
+    page = Page(Path("report.html").read_text("utf-8"))
+    assert "striker" in page.texts["span"]
+    assert "Sports" in page.texts["td"]
+    assert page.texts["b"] == ["a.csv"]
+    assert run(["report", "a.csv", "--model", "news", "--no-texts"]) == 0
+    assert not re.search("zan|bar|strik", Path("report.html").read_text("utf-8"))
+    assert run(["report", "a.csv", "--model", "news-lipslev"]) == 1
+    assert "no result was made by this model" in capsys.readouterr().err
 
 
 def test_speech_and_instances_get_their_own_sections(tmp_path, request):
@@ -111,7 +165,7 @@ def test_speech_and_instances_get_their_own_sections(tmp_path, request):
     )
     lipjax.report(["0.001.csv", "0.5.csv", "v.parquet"], "report.html")
     page = Page(Path("report.html").read_text("utf-8"))
-    assert page.texts["h2"] == ["Speech", "Instances"]
+    assert page.texts["h2"] == ["Summary", "Speech", "Instances"]
     assert "0.001.csv and 1 more" in page.texts["text"]
     assert page.texts["td"][-8:] == ["v.parquet", "lipjax", "1", "1", "1", "0", "0", "2.5"]
 
@@ -138,9 +192,13 @@ def test_a_browser_shows_the_page_and_runs_nothing(tmp_path):
     if not browser:
         pytest.skip("Chromium is not installed")
     hostile_report("a.csv")
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path / 'profile'}"]
+    explained = lipjax.run(lipjax.load("news"), HOSTILE)
+    lipjax.report({"a": "a.csv", "<i>explained</i>": explained}, "report.html")
+    flags = ["--headless", "--disable-background-networking", "--disable-component-update", "--no-first-run"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
     line = [browser, *flags, "--dump-dom", (tmp_path / "report.html").as_uri()]
     page = Page(subprocess.run(line, capture_output=True, text=True, timeout=120, check=True).stdout)
     assert page.texts["title"] == ["lipjax report"]
-    assert {"svg", "ins", "del"} <= set(page.tags)
+    assert {"svg", "ins", "del", "span"} <= set(page.tags)
+    assert not {"script", "i"} & set(page.tags)
     assert list(map(json.loads, page.texts["code"])) == HOSTILE

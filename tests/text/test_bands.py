@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import lipjax
+from lipjax.text.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.contests import contest_of
-from lipjax.text.votes.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.ngrams import NgramVotes
 from lipjax.text.votes.packed import PackedTable
 from tests import oracles, zoo

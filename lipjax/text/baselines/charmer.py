@@ -1,8 +1,9 @@
 """The Charmer attack (Abad Rocamora et al., ICML 2024): a greedy search, one edit at a time."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from lipjax.text.local import Locality
 
 NOTHING = -1
 POSITIONS = 20
-_CHARACTERS_AT_ONCE = 2**22
+_CHARACTERS_AT_ONCE, _TEXT_COST = 2**22, 32
 
 
 class Edits(NamedTuple):
@@ -22,24 +23,38 @@ class Edits(NamedTuple):
     removes: np.ndarray
     typed: np.ndarray
 
-    def apply(self, text: str, index: int) -> str:
-        place, removes, typed = (int(part[index]) for part in self)
-        return text[:place] + ("" if typed == NOTHING else chr(typed)) + text[place + removes :]
+    def chosen(self, rows: np.ndarray) -> "Edits":
+        return Edits(*(part[rows] for part in self))
 
 
+Steps = Generator[tuple[str, Edits | None], np.ndarray, str | None]
+"""A search, which asks for the scores of a text or of its edits, and gives any witness."""
 Scorer = Callable[[Edits], np.ndarray]
 """The scores of one text after each edit, as [edits, classes]."""
 
 
+def _edited(text: str, edits: Edits | None) -> Iterator[str]:
+    if edits is None:
+        yield text
+        return
+    for place, removes, typed in zip(*(part.tolist() for part in edits), strict=True):
+        yield text[:place] + ("" if typed == NOTHING else chr(typed)) + text[place + removes :]
+
+
+def _in_chunks(scores: Callable[[list[str]], np.ndarray], texts: Iterable[str]) -> np.ndarray:
+    found, chunk, size = [], list[str](), 0
+    for text in texts:
+        if size > _CHARACTERS_AT_ONCE:
+            found.append(scores(chunk))
+            chunk, size = [], 0
+        chunk.append(text)
+        size += len(text) + _TEXT_COST
+    return np.concatenate([*found, scores(chunk)])
+
+
 def forward_scorer(scores: Callable[[list[str]], np.ndarray], text: str) -> Scorer:
     """For any classifier: one forward pass for each edit."""
-
-    def score(edits: Edits) -> np.ndarray:
-        count, step = len(edits.place), _CHARACTERS_AT_ONCE // (len(text) + 32) + 1
-        chunks = (range(first, min(first + step, count)) for first in range(0, count, step))
-        return np.concatenate([scores(list(map(partial(edits.apply, text), chunk))) for chunk in chunks])
-
-    return score
+    return lambda edits: _in_chunks(scores, _edited(text, edits))
 
 
 def local_scorer(local: Locality, alphabet: Alphabet, bias: np.ndarray, text: str) -> Scorer:
@@ -61,32 +76,88 @@ def _margins(scores: np.ndarray, leader: int) -> np.ndarray:
     return scores[:, leader] - np.delete(scores, leader, axis=1).max(axis=1)
 
 
-def charmer(
-    scorer_for: Callable[[str], Scorer],
-    predict: Callable[[str], int],
+def _probes(text: str, probe_with: str, most: float) -> Edits:
+    """Even slots are gaps and odd ones characters. Probe each with a space, or delete the space that is there."""
+    place, removes = np.divmod(np.arange(2 * len(text) + 1), 2)
+    probe = np.full(len(place), ord(probe_with))
+    probe[1::2][code_points(text) == ord(probe_with)] = NOTHING
+    if len(place) <= most:
+        return Edits(place, removes, probe)
+    # Too few queries for all go to characters, evenly spaced.
+    likeliest = np.flatnonzero((removes == 1) & ((probe != NOTHING) | (probe[1::2] == NOTHING).all()))
+    count = min(int(most), len(likeliest))
+    return Edits(place, removes, probe).chosen(likeliest[(2 * np.arange(count) + 1) * len(likeliest) // (2 * count)])
+
+
+def _candidates(slots: Edits, choices: np.ndarray, most: float, seed: int) -> Edits:
+    """Every choice at every slot. With fewer queries, the best slots get their probes and random choices."""
+    n_slots = len(slots.place)
+    if n_slots * len(choices) <= most:
+        return slots.chosen(np.repeat(np.arange(n_slots), len(choices)))._replace(typed=np.tile(choices, n_slots))
+    n_slots = min(n_slots, max(math.isqrt(int(most)), int(most) // len(choices)))
+    count = min(int(most) // n_slots, len(choices))
+    typed = np.random.default_rng(seed).permuted(np.tile(choices, (n_slots, 1)), axis=1)[:, :count]
+    typed[:, 0] = np.where(np.isin(slots.typed[:n_slots], choices), slots.typed[:n_slots], NOTHING)
+    return slots.chosen(np.repeat(np.arange(n_slots), count))._replace(typed=typed.ravel())
+
+
+def charmer_steps(
     text: str,
     leader: int,
     characters: str,
     max_k: int,
     n_positions: int = POSITIONS,
     probe_with: str = " ",
-) -> str | None:
-    """A text within max_k edits that `predict` classifies otherwise, if the search finds one."""
+    queries: float = math.inf,
+) -> Steps:
+    """Each edit gets an equal share of the queries that are left."""
     choices = np.append(code_points(characters).astype(int), NOTHING)
-    for _ in range(max_k):
-        score = scorer_for(text)
-        # Even slots are gaps and odd ones characters. Probe each with a space, or delete the space that is there.
-        place, removes = np.divmod(np.arange(2 * len(text) + 1), 2)
-        probe = np.full(len(place), ord(probe_with))
-        probe[1::2][code_points(text) == ord(probe_with)] = NOTHING
-        slots = np.argsort(_margins(score(Edits(place, removes, probe)), leader), kind="stable")[:n_positions]
-
-        edits = Edits(*np.divmod(np.repeat(slots, len(choices)), 2), np.tile(choices, len(slots)))
-        scores = score(edits)
+    for step in range(max_k):
+        share = queries / (max_k - step) - 1
+        probes = _probes(text, probe_with, share / 2)
+        ranks = np.argsort(_margins((yield text, probes), leader), kind="stable")
+        edits = _candidates(probes.chosen(ranks[:n_positions]), choices, share - len(ranks), step)
+        scores = yield text, edits
         margins = _margins(scores, leader)
         # Among equal margins, a tie that changes the prediction comes first.
-        worst = int(np.lexsort((scores.argmax(axis=1) == leader, margins))[0])
-        text = edits.apply(text, worst)
-        if margins[worst] <= 0 and predict(text) != leader:
+        worst = np.lexsort((scores.argmax(axis=1) == leader, margins))[:1]
+        text, queries = next(_edited(text, edits.chosen(worst))), queries - len(ranks) - len(scores) - 1
+        if margins[worst[0]] <= 0 and (yield text, None).argmax() != leader:
             return text
     return None
+
+
+def charmer(
+    scorer_for: Callable[[str], Scorer],
+    forward: Callable[[list[str]], np.ndarray],
+    text: str,
+    leader: int,
+    *settings: Any,
+) -> str | None:
+    """Any text found that the `forward` pass classifies otherwise. `settings` are those of `charmer_steps`."""
+    steps, scorer_for = charmer_steps(text, leader, *settings), lru_cache(1)(scorer_for)
+    text, edits = next(steps)
+    try:
+        while True:
+            text, edits = steps.send(forward([text]) if edits is None else scorer_for(text)(edits))
+    except StopIteration as end:
+        return end.value
+
+
+def side_by_side(
+    searches: Sequence[tuple[Steps, Callable[[str], str]]], scores: Callable[[list[str]], np.ndarray]
+) -> list[str | None]:
+    """Run searches in step, so that one call answers all. Each comes with what turns its strings into texts."""
+    witnesses: list[str | None] = [None] * len(searches)
+    asked = {index: next(steps) for index, (steps, _) in enumerate(searches)}
+    while asked:
+        texts = (searches[index][1](one) for index, request in asked.items() for one in _edited(*request))
+        ends = np.cumsum([1 if edits is None else len(edits.place) for _, edits in asked.values()])
+        for index, answer in zip(list(asked), np.split(_in_chunks(scores, texts), ends[:-1]), strict=True):
+            steps, spelled = searches[index]
+            try:
+                asked[index] = steps.send(answer)
+            except StopIteration as end:
+                witnesses[index] = None if end.value is None else spelled(end.value)
+                del asked[index]
+    return witnesses

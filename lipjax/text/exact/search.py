@@ -84,7 +84,7 @@ class TextSearch:
             clusters.spend((4 * len(text) + POSITIONS * len(keyboard)) * width)
             return local_scorer(self._local, self._alphabet, bias, text)
 
-        witness = charmer(scorer, self._predict, self._text, self._leader, keyboard, self._horizon)
+        witness = charmer(scorer, self._logits, self._text, self._leader, keyboard, self._horizon)
         if witness is not None:
             self._found(witness)
 

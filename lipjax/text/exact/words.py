@@ -4,7 +4,7 @@ Whatever word comes beside one of the text's, their pair votes at least that wor
 least. No floor is above 0, so no deletion does worse than a substitution does by this count.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import cycle, islice
 from typing import Any
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from lipjax.text.baselines.charmer import POSITIONS, charmer, forward_scorer
+from lipjax.text.classifiers import Scores, handicapped
 from lipjax.text.edits import Finding, edit_distance
 from lipjax.text.hashed_words import HashedWords, Spelling
 from lipjax.text.votes.word_pairs import WordPairVotes
 
 # The words that an attack types, the sets of words that fill a plan, and the rivals that get a plan at each budget.
-_TYPED, _FILLINGS, _RIVALS = 12, 24, 3
+TYPED_WORDS, _FILLINGS, _RIVALS = 12, 24, 3
 # What a cell of the search's table costs, in characters of a forward pass.
 _CELL_WORK = 10
 Plan = list[tuple[int, int, int]]
@@ -71,12 +72,13 @@ def _filled(words: list[str], places: np.ndarray, plan: Plan, fresh: Sequence[st
 
 
 class WordSearch:
-    """`scores` is the ordinary forward pass, which alone confirms a witness."""
+    """`scores` is the ordinary forward pass, which alone confirms a witness. The leader loses the `handicap`."""
 
-    def __init__(self, network: Any, alphabet: Any, scores: Callable[[list[str]], np.ndarray]) -> None:
+    def __init__(self, network: Any, alphabet: Any, scores: Scores, handicap: float = 0) -> None:
         self._network: WordPairVotes = network
         self._alphabet: HashedWords = alphabet
-        self._scores, self._strongest = scores, cache(self._strongest_words)
+        self._handicap, self._strongest = handicap, cache(self._strongest_words)
+        self._scores_for = partial(handicapped, scores, handicap=handicap)
 
     def _strongest_words(self, leader: int) -> list[list[str]]:
         """For each rival, the common words that do the most for it."""
@@ -86,20 +88,20 @@ class WordSearch:
         alone = network.batch_logits(tokens)[is_word]
         # Among equal floors, those that also win the rival's other duels, and then the commonest.
         ranks = (np.lexsort((-alone[:, rival], floors[:, rival])) for rival in range(network.n_classes))
-        return [[common[row] for row in is_word[rank[: _FILLINGS * _TYPED]]] for rank in ranks]
+        return [[common[row] for row in is_word[rank[: _FILLINGS * TYPED_WORDS]]] for rank in ranks]
 
     def attack(self, text: str, leader: int, max_k: int, positions: int = POSITIONS) -> Finding:
         """Each word is one character to Charmer, which may type the strongest few for each rival."""
-        count = -(-_TYPED // (self._network.n_classes - 1))
+        count = -(-TYPED_WORDS // (self._network.n_classes - 1))
         typed = [word for rival, own in enumerate(self._strongest(leader)) if rival != leader for word in own[:count]]
         spelling = Spelling([*(words := text.split()), *typed])
 
         def scores(coded: list[str]) -> np.ndarray:
-            return self._scores(spelling.decoded(coded))
+            return self._scores_for(leader)(list(map(spelling.decoded, coded)))
 
-        search = partial(forward_scorer, scores), lambda coded: int(scores([coded]).argmax()), spelling.coded(words)
+        search = partial(forward_scorer, scores), scores, spelling.coded(words)
         found = charmer(*search, leader, spelling.coded(typed), max_k, positions)
-        witness = None if found is None else spelling.decoded([found])[0]
+        witness = None if found is None else spelling.decoded(found)
         return Finding(np.full(max_k, -np.inf), witness, edit_distance(words, (witness or "").split()))
 
     def _worst_edits(self, tokens: np.ndarray, leader: int) -> dict[int, WorstEdits]:
@@ -116,6 +118,7 @@ class WordSearch:
         places = np.r_[0, np.flatnonzero(each.lengths) + 1]
         rivals = self._worst_edits(np.pad(each.flat, 1).astype(np.int64), leader)
         standings = self._network.standings(self._alphabet.encode([text]), logits[None])[0]
+        standings[leader] -= self._handicap
         for k in range(1, len(bound) + 1):
             if (work := work - _CELL_WORK * len(places) * len(rivals)) < 0:
                 break
@@ -129,7 +132,7 @@ class WordSearch:
                         [_filled(words, places, plan, fresh[at:]) for at in some],
                         work - len(some) * len(text),
                     )
-                    if (is_changed := self._scores(tried).argmax(axis=1) != leader).any():
+                    if (is_changed := self._scores_for(leader)(tried).argmax(axis=1) != leader).any():
                         witness = tried[is_changed.argmax()]
                         return Finding(bound, witness, edit_distance(words, witness.split()))
         return Finding(bound)
@@ -138,7 +141,7 @@ class WordSearch:
         """Where the planned edits leave a gap, a greedy attack tries to close it."""
         bound, witness, distance = found = self._planned(text, logits, one_pass, work_limit / 2)
         unbroken = len(bound) if distance is None else distance - 1
-        work = unbroken * (2 * len(text.split()) + POSITIONS * _TYPED) * len(text)
+        work = unbroken * (2 * len(text.split()) + POSITIONS * TYPED_WORDS) * len(text)
         if unbroken and bound[unbroken - 1] <= 0 and work <= work_limit / 2:
             _, witness, distance = self.attack(text, int(logits.argmax()), unbroken)
         return found if witness is None else Finding(bound, witness, distance)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from lipjax.errors import require_range
 from lipjax.runtime.primitives import look_up
-from lipjax.text.votes.hashes import ngram_rows
+from lipjax.text.hashes import ngram_rows
 from lipjax.text.votes.modules import ModuleVotes
 
 # A row is met rarely, so its steps must count for more than those of the shared weights.

@@ -43,6 +43,10 @@ class Race:
     def logits(self, totals: Any, head_start: Any) -> Any:
         return totals + head_start
 
+    def terms(self, totals: np.ndarray, head_start: np.ndarray, own: int) -> tuple[int, int, int]:
+        """One text's logit of this class, as a channel, the sign of its total, and what is added."""
+        return own, 1, head_start[own]
+
     def least_lead(self, logits: Any) -> Any:
         """The prediction's least lead in the standings, from the logits."""
         ordered = logits.__array_namespace__().sort(logits, axis=-1)
@@ -90,6 +94,15 @@ class Duels:
         table = xp.stack([xp.stack(own, axis=-1) for own in leads], axis=-2)
         # An H200 gave a wrong least lead with these negations, the minima and the maximum after them in one kernel.
         return (table if xp is np else unfused(table)).min(axis=-1)
+
+    def terms(self, totals: np.ndarray, head_start: np.ndarray, own: int) -> tuple[int, int, int]:
+        """Of the class's hardest duel."""
+        duels = [
+            (channel, sign, sign * ((head_start[first] - head_start[second]) // 2))
+            for channel, (first, second) in enumerate(self._pairs)
+            if (sign := (own == first) - (own == second))
+        ]
+        return min(duels, key=lambda duel: duel[1] * totals[duel[0]] + duel[2])
 
     def least_lead(self, logits: Any) -> Any:
         return 2 * logits.max(axis=-1)

@@ -19,9 +19,9 @@ from lipjax.runtime.primitives import look_up
 from lipjax.text.alphabet import PAD, Tokens, offsets_of
 from lipjax.text.corpus import Corpus
 from lipjax.text.folding import IMITATED, is_separator
+from lipjax.text.hashes import table_rows
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.flags import LARGEST_VOTE, FlagVotes, as_read, ngram_rows_ending_at
-from lipjax.text.votes.hashes import table_rows
 from lipjax.training.recipe import Recipe, Trials, warm_cosine
 
 _LONGEST_NGRAM, _MOST_ROWS = 5, 2**18

@@ -19,12 +19,13 @@ from jaxtyping import Array, Float, Int
 
 from lipjax.errors import LipjaxError, require_range
 from lipjax.text.alphabet import PAD, Alphabet, Tokens
-from lipjax.text.network import MAX_WIDTH
+from lipjax.text.hashes import GOLDEN
+from lipjax.text.network import MAX_WIDTH, Ballot
 from lipjax.text.threats import TextThreat
 from lipjax.text.votes.network import Votes
 
 LARGEST_VOTE, LONGEST_STRETCH = 255, 256
-_GOLDEN = np.uint32(0x9E3779B1)
+_GOLDEN = np.uint32(GOLDEN)
 
 
 def as_read(tokens: Tokens, reads_as: np.ndarray) -> Tokens:
@@ -136,10 +137,14 @@ class FlagVotes(Votes):
             np.maximum(earliest[1:], (end[:-1] + 1) * (row[1:] == row[:-1]), out=earliest[1:])
             yield Voters(end, earliest, table.take(row).astype(np.int32))
 
-    @partial(jax.profiler.annotate_function, name="flags")
-    def _leads(self, whole: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The flag's lead in steps, and what 0 to max_k edits can take from either class's."""
-        tokens = as_read(whole, np.asarray(self.reads_as.get_value()))
+    @property
+    def lead_unread(self) -> int:
+        """The flag's lead in steps where nothing votes."""
+        head_start, (flag,) = np.asarray(self._head_start(), np.int64), self.threat.flags
+        return int(head_start[flag] - head_start[1 - flag]) - 2 * self.threshold - 1
+
+    def _best_stretches(self, tokens: Tokens) -> tuple[list[Voters], np.ndarray]:
+        """For each text, the best score in the high 32 bits, and where its stretch starts in the low ones."""
         size, starts, is_read = len(tokens.flat), tokens.offsets[:-1], tokens.lengths > 0
         voters = list(self._voters(tokens, np.repeat(starts.astype(np.int32), tokens.lengths)))
         changes = np.zeros(size + 1, np.int32)
@@ -149,10 +154,23 @@ class FlagVotes(Votes):
         # Of equal stretches the last is best, since edits push votes out at its end.
         best = np.zeros(len(starts), np.int64)
         best[is_read] = np.maximum.reduceat(np.cumsum(changes[:size]) << 32 | np.arange(size), starts[is_read])
-        head_start, (flag,) = np.asarray(self._head_start(), np.int64), self.threat.flags
-        lead = 2 * ((best >> 32) - self.threshold) - 1 + head_start[flag] - head_start[1 - flag]
+        return voters, best
+
+    def ballot(self, whole: Tokens, leader: int, rival: int) -> Ballot:
+        reads_as, sign = np.asarray(self.reads_as.get_value()), 1 if leader in self.threat.flags else -1
+        voters, best = self._best_stretches(tokens := as_read(whole, reads_as))
+        held = self._held(voters, tokens, np.array([0]), start := best & (2**32 - 1))[..., 0]
+        (order, end), places = np.nonzero(held), np.flatnonzero(reads_as.take(whole.flat) != PAD)
+        votes, head_start = (self._in_votes(sign * steps) for steps in (2 * held[order, end], self.lead_unread))
+        return Ballot(places[start + end - order], places[start + end] + 1, votes, head_start)
+
+    @partial(jax.profiler.annotate_function, name="flags")
+    def _leads(self, whole: Tokens, max_k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The flag's lead in steps, and what 0 to max_k edits can take from either class's."""
+        voters, best = self._best_stretches(tokens := as_read(whole, np.asarray(self.reads_as.get_value())))
+        lead = 2 * (best >> 32) + self.lead_unread
         lost = np.tile(self._most_in_an_edit * np.arange(max_k + 1), (len(lead), 1))
-        if max_k and len(flagged := np.flatnonzero((lead > 0) & is_read)):
+        if max_k and len(flagged := np.flatnonzero((lead > 0) & (tokens.lengths > 0))):
             held = self._held(voters, tokens, flagged, best[flagged] & (2**32 - 1))
             budgets = min(max_k, self.stretch)
             pushed_out = np.cumsum(held[:, ::-1].sum(axis=0)[:budgets], axis=0).T

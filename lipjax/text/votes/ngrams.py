@@ -19,12 +19,12 @@ from lipjax.errors import LipjaxError, require_range
 from lipjax.runtime.primitives import look_up, pairwise_sum, unfused
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
+from lipjax.text.hashes import gap_rows, ngram_rows
 from lipjax.text.local import Locality
-from lipjax.text.network import MAX_WIDTH
+from lipjax.text.network import MAX_WIDTH, Ballot
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.contests import Switches, contest_of
-from lipjax.text.votes.hashes import gap_rows, ngram_rows
 from lipjax.text.votes.local import locality_of
 from lipjax.text.votes.network import PlainVotes, has_token, taps_of
 from lipjax.text.votes.packed import PackedTable
@@ -92,6 +92,10 @@ class NgramVotes(PlainVotes):
         return self.width
 
     @property
+    def orders(self) -> Sequence[int]:
+        return self._orders or range(1, self.width + 1)[-3:]
+
+    @property
     def layout(self) -> tuple[Any, ...]:
         """Networks with the same one read the same rows."""
         return self.width, self._orders, self.once, self.scores.n_rows, self.bands.n_rows
@@ -111,8 +115,7 @@ class NgramVotes(PlainVotes):
         """The votes of all whole windows of `tokens`, and 0 where `counted` is."""
         taps = taps_of(tokens, self.width)
         scored = taps if self.lowered is None else taps_of(unfused(look_up(self.lowered[...], tokens)), self.width)
-        orders = self._orders or range(1, self.width + 1)[-3:]
-        score = reduce(jnp.add, map(self.scores, self.score_rows(scored, orders, self.scores.n_rows)))
+        score = reduce(jnp.add, map(self.scores, self.score_rows(scored, self.orders, self.scores.n_rows)))
         score -= self.contest.slack(score, axis=1) >> 1
         centres = [self.bands(rows) for rows in self.band_rows(taps, self.bands.n_rows)]
         reach = HALF_BAND + jnp.where(score > 0, reduce(jnp.minimum, centres), -reduce(jnp.maximum, centres))
@@ -147,6 +150,9 @@ class NgramVotes(PlainVotes):
 
     def standings(self, tokens: Tokens, logits: np.ndarray) -> np.ndarray:
         return self.linear_scores(self._batch_totals(tokens), logits.argmax(axis=1)) + np.asarray(self.offsets())
+
+    def ballot(self, tokens: Tokens, leader: int, rival: int) -> Ballot:
+        return self._ballot_of_windows(tokens, self.once, leader, rival)
 
     def locality(self, typeable: range) -> Locality:
         return locality_of(self, typeable)

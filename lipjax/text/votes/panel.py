@@ -70,6 +70,10 @@ class Panel(Network):
         teams = ([self.members[label] for label in labels] for labels in self._alike())
         return [self.unflagged.side_by_side(team) if team[1:] else team[0] for team in teams]
 
+    def teams(self) -> list[tuple[list[int], Network]]:
+        """Networks that between them decide every label, each with its labels."""
+        return list(zip(self._alike(), self._joined(), strict=True))
+
     def __call__(self, tokens: Int[Array, " length"]) -> Float[Array, " labels"]:
         return jnp.concatenate([_by_label(member(tokens)) for member in self.members])
 

@@ -11,8 +11,8 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, Float
 
 from lipjax.runtime.primitives import look_up, unfused
+from lipjax.text.hashes import table_rows
 from lipjax.text.votes.contests import contest_of
-from lipjax.text.votes.hashes import table_rows
 from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, LARGEST_SCORE, NgramVotes
 from lipjax.text.votes.word_pairs import WordPairVotes

@@ -13,10 +13,10 @@ from jaxtyping import Array
 
 from lipjax.text.batches import Duration, TextBatch, TextBatches
 from lipjax.text.corpus import Corpus
+from lipjax.text.hashes import table_rows
 from lipjax.text.options import TrainOptions
 from lipjax.text.votes.attention import AttentionVotes
 from lipjax.text.votes.bound import FULL_VOTE
-from lipjax.text.votes.hashes import table_rows
 from lipjax.text.votes.modules import ModuleVotes, shares
 from lipjax.text.votes.network import taps_of
 from lipjax.text.votes.words import WORDS_PER_EDIT, WordVotes, word_scores

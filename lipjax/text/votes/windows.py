@@ -14,7 +14,7 @@ from lipjax.runtime.primitives import pairwise_sum, unfused
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import Tokens
 from lipjax.text.local import Locality
-from lipjax.text.network import MAX_WIDTH
+from lipjax.text.network import MAX_WIDTH, Ballot
 from lipjax.text.pieces import PieceReader, Pieces, plan_pieces
 from lipjax.text.repeats import first_in_text, first_of_kind
 from lipjax.text.votes.bound import FULL_VOTE, join_pieces, removable_support, support
@@ -115,6 +115,9 @@ class WindowVotes(Votes):
         misled = np.flatnonzero(piece_totals.argmax(axis=1) != leader[pieces.text])
         _, removable[misled] = self._tally(cut, misled, leader[pieces.text[misled]], budgets)
         return totals / FULL_VOTE, (totals, join_pieces(removable, pieces.offsets, max_k))
+
+    def ballot(self, tokens: Tokens, leader: int, rival: int) -> Ballot:
+        return self._ballot_of_windows(tokens, self.once, leader, rival)
 
     def locality(self, typeable: range) -> Locality:
         return locality_of(self, typeable)

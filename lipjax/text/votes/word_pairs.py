@@ -8,8 +8,8 @@ from jaxtyping import Array
 
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.hashed_words import WORD_BITS, HashedWords
+from lipjax.text.hashes import ngram_rows
 from lipjax.text.threats import TextThreat
-from lipjax.text.votes.hashes import ngram_rows
 from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, NgramVotes
 
 _PAIRS_IN_A_ROW = 64

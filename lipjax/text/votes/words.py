@@ -13,6 +13,7 @@ from lipjax.errors import LipjaxError, require_range
 from lipjax.runtime.primitives import look_up
 from lipjax.runtime.schedule import map_rows
 from lipjax.text.alphabet import PAD, Tokens
+from lipjax.text.network import Ballot
 from lipjax.text.pieces import PieceReader, plan_pieces
 from lipjax.text.votes.bound import FULL_VOTE
 from lipjax.text.votes.contests import Race
@@ -53,10 +54,19 @@ class WordVotes(PlainVotes):
     def per_edit(self) -> int:
         return WORDS_PER_EDIT
 
-    def tally(self, tokens: Int[Array, "*batch length"]) -> Int[Array, "*batch classes"]:
+    def _votes(self, tokens: Int[Array, "*batch length"]) -> Int[Array, "*batch words classes"]:
         filled = jnp.pad(tokens.astype(jnp.int32), [(0, 0)] * (tokens.ndim - 1) + [(0, -tokens.shape[-1] % SLOTS)])
         scores, votes = word_scores(self.table[...], filled)
-        return jnp.where(votes, jnp.clip(scores + FULL_VOTE // 2, 0, FULL_VOTE), 0).sum(axis=-2)
+        return jnp.where(votes, jnp.clip(scores + FULL_VOTE // 2, 0, FULL_VOTE), 0)
+
+    def tally(self, tokens: Int[Array, "*batch length"]) -> Int[Array, "*batch classes"]:
+        return self._votes(tokens).sum(axis=-2)
+
+    def ballot(self, tokens: Tokens, leader: int, rival: int) -> Ballot:
+        by_word = map_rows(WordVotes._votes, self, tokens.flat.reshape(-1, SLOTS), row_values=_PIECE * self.n_classes)
+        votes, head_start = self._ballot(lambda: [by_word[:, 0].astype(np.int64)], leader, rival)
+        word = np.flatnonzero(votes)
+        return Ballot(SLOTS * word, SLOTS * (word + 1), votes[word], head_start)
 
     def _whole_logits(self, tokens: Int[Array, " length"]) -> Int[Array, " classes"]:
         return self.tally(tokens) + self._head_start()

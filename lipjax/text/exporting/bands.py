@@ -1,0 +1,105 @@
+"""`NgramVotes` and `WordPairVotes`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lipjax.text.exporting.builder import DOUBLE, END, FLOAT, Builder, signed
+from lipjax.text.exporting.tokens import hashed, padded, rows_of, scrambled, taps
+from lipjax.text.hashed_words import WORD_BITS
+from lipjax.text.hashes import GOLDEN, gap_sides, outwards
+from lipjax.text.votes.contests import Duels, Race, Switches
+from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, NgramVotes
+
+# No text has more windows than this.
+_MOST_WINDOWS = 2**25
+
+
+def _window_ids(graph: Builder, windows: str, width: int, n_tokens: int) -> str:
+    """Equal only for equal windows, and 0 for that of only PAD. They are numbered anew before they would overflow."""
+    ids, done = None, 0
+    while done < width:
+        room = 2**63 // (_MOST_WINDOWS if ids else 1)
+        count = max(size for size in range(1, width - done + 1) if n_tokens**size <= room)
+        powers = [n_tokens ** (tap - done) if done <= tap < done + count else 0 for tap in range(width)]
+        fresh = graph.MatMul(powers, windows)
+        ids = graph.Add(graph.Mul(graph.Unique(ids, outputs=3)[2], n_tokens**count), fresh) if ids else fresh
+        done += count
+    return ids or ""
+
+
+def _character_rows(graph: Builder, network: NgramVotes, tokens: str, windows: str) -> tuple[str, str]:
+    """The states that give the rows of scores and of bands, each as [rows, windows]."""
+    width = network.width
+    scored = taps(
+        graph, tokens if network.lowered is None else graph.Gather(np.asarray(network.lowered[...], int), tokens), width
+    )
+    states = list(hashed(graph, (scored[tap] for tap in outwards(width)[: max(network.orders)])))
+    places = np.arange(width) - np.triu(np.ones((width, width), int), 1)
+    powers = np.array([pow(GOLDEN, place + 1, 2**32) for place in range(width)])
+    gaps = graph.low_bits(graph.MatMul(powers[places] * (1 - np.eye(width, dtype=int)), windows))
+    bands = graph.times(graph.Add(scrambled(graph, gaps), np.array(gap_sides(width))[:, None]), signed(GOLDEN))
+    return graph.Concat(*(states[order - 1] for order in network.orders), axis=0), bands
+
+
+def _word_rows(graph: Builder, pair: Sequence[str], windows: str) -> tuple[str, str]:
+    (whole,), (stems,) = (hashed(graph, [own]) for own in (windows, graph.Div(windows, 2**WORD_BITS)))
+    return graph.Concat(whole, stems, list(hashed(graph, pair, are_wide=True))[-1], axis=0), whole
+
+
+def _totals(graph: Builder, network: NgramVotes, unpadded: str, n_tokens: int) -> str:
+    """[channels] doubles. Floats hold every integer on the way exactly."""
+    width = network.width
+    tokens = padded(graph, unpadded, width, width - 1)
+    windows = graph.Concat(*(own := taps(graph, tokens, width)), axis=0)
+    is_words = network.threat.unit == "word"
+    states = _word_rows(graph, own, windows) if is_words else _character_rows(graph, network, tokens, windows)
+    scores, centres = (
+        graph.Cast(graph.Gather(table.unpacked(), rows_of(graph, state, table.n_rows)), to=FLOAT)
+        for table, state in zip((network.scores, network.bands), states, strict=True)
+    )
+    score, (zero, full, half) = graph.ReduceSum(scores, [0], keepdims=0), map(np.float32, (0, FULL_SCORE, HALF_BAND))
+    if isinstance(network.contest, Race):
+        slack = graph.Add(graph.ReduceMax(score, [1]), graph.ReduceMin(score, [1]))
+        score = graph.Sub(score, graph.Floor(graph.Mul(slack, np.float32(0.5))))
+    up = graph.Mul(graph.Clip(score, zero, full), graph.Add(half, graph.ReduceMin(centres, [0], keepdims=0)))
+    down = graph.Mul(graph.Clip(score, -full, zero), graph.Sub(half, graph.ReduceMax(centres, [0], keepdims=0)))
+    votes, ids = graph.Cast(graph.Add(up, down), to=DOUBLE), _window_ids(graph, windows, width, n_tokens)
+    if network.once:
+        ids, first = graph.Unique(ids, outputs=2)
+        votes = graph.Gather(votes, first)
+    return graph.MatMul(graph.Sign(graph.Cast(ids, to=DOUBLE)), votes)
+
+
+def _duels(graph: Builder, contest: Duels, totals: str, head_start: np.ndarray) -> str:
+    n_classes, one_hot = contest.n_classes, np.eye(contest.n_channels)
+    signs = np.stack([contest.standings(one_hot, np.full(len(one_hot), own)) for own in range(n_classes)]) / -2
+    ahead = (head_start[:, None] - head_start[None]) / 2 + np.diag(np.full(n_classes, float(END)))
+    return graph.ReduceMin(graph.Add(graph.MatMul(totals, signs), ahead), [1], keepdims=0)
+
+
+def radius_of(graph: Builder, lead: Any, per_edit: float, max_k: int) -> str:
+    """For each lead, the most edits that leave it positive. Both count in the same unit."""
+    is_left = graph.Greater(graph.Unsqueeze(lead, [-1]), per_edit * np.arange(1.0, max_k + 1))
+    return graph.ReduceSum(graph.Cast(is_left, to=DOUBLE), [-1], keepdims=0)
+
+
+def band_logits(graph: Builder, network: NgramVotes, tokens: str, n_tokens: int, max_k: int) -> tuple[str, str]:
+    """The logits, and as doubles the radius: one, or for several labels one for each."""
+    totals, contest, step = _totals(graph, network, tokens, n_tokens), network.contest, 1 / network.steps_per_vote
+    head_start = np.rint(np.asarray(network.offsets(), float) / step)
+    if isinstance(contest, Switches):
+        logits = graph.Mul(graph.Sub(head_start, graph.Mul(totals, 2.0)), step)
+        least_lead = graph.Abs(logits)
+    elif isinstance(contest, Duels):
+        logits = graph.Mul(_duels(graph, contest, totals, head_start), step)
+        least_lead = graph.Mul(graph.ReduceMax(logits, keepdims=0), 2.0)
+    else:
+        logits = graph.Mul(graph.Add(totals, head_start), step)
+        least_lead = margin_of(graph, logits)
+    return logits, radius_of(graph, least_lead, network.per_edit, max_k)
+
+
+def margin_of(graph: Builder, logits: str) -> str:
+    return graph.MatMul(graph.TopK(logits, [2], outputs=2)[0], [1.0, -1.0])
