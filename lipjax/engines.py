@@ -14,7 +14,7 @@ from lipjax.data.values import as_column
 from lipjax.errors import LipjaxError, import_extra
 from lipjax.keywords import PathLike, Task, given
 from lipjax.runs.pipeline import Pipeline
-from lipjax.runtime.schedule import require_not_forked
+from lipjax.runtime.forks import in_new_process, is_forked
 from lipjax.store import folder
 from lipjax.store.model import Model
 from lipjax.text.model import TextModel
@@ -54,10 +54,16 @@ class BatchCertifier:
     def __init__(self, model: Model | PathLike, task: Task = "certify", keep: Any = None, **options: Any) -> None:
         if isinstance(model, Model) and model.input_column != "text":
             raise LipjaxError("a batch holds texts, and this is a speech model")
-        # A folder is read without JAX, so that an engine may still fork its workers.
+        # A folder is read without JAX, so that workers which an engine forks can start their own.
         opened = model if isinstance(model, Model) else folder.read(model)
         self._digest = opened.digest() if isinstance(opened, Model) else opened.description["digest"]
-        self._packed, self._task, self._kept = pickle.dumps(opened), task, _fields(keep)
+        try:
+            self._packed = pickle.dumps(opened)
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise LipjaxError(
+                f"the model cannot be pickled ({error}); name its advisor as python:MODULE:NAME"
+            ) from error
+        self._task, self._kept = task, _fields(keep)
         self._options = given(options)
         self._reading = take_data_keywords(self._options)
         if stray := self._reading.keys() - {"text_column", "label_column", "label_separator"}:
@@ -68,7 +74,6 @@ class BatchCertifier:
 
     @property
     def _pipeline(self) -> Pipeline:
-        require_not_forked()
         if (key := (self._digest, repr((self._task, self._options)))) not in _pipelines:
             opened = pickle.loads(self._packed)
             if not isinstance(opened, Model) and "alphabet" not in opened.description:
@@ -80,6 +85,8 @@ class BatchCertifier:
         return _pipelines[key]
 
     def _results(self, texts: Any, labels: Any) -> pa.Table:
+        if is_forked():
+            return in_new_process(self._results, texts, labels)
         pipeline, texts = self._pipeline, as_column(texts)
         separator = self._reading.get("label_separator") or pipeline.model.provenance.get("label_separator")
         known = None if labels is None else labels_for(texts, labels, "texts", Columns(separator=separator))

@@ -58,7 +58,7 @@ def test_a_batch_without_texts_is_refused(batch, message):
 
 
 @pytest.mark.parametrize("has_loaded", [False, True])
-def test_datasets_maps_it_in_several_processes_or_says_why_not(has_loaded, expected, tmp_path):
+def test_datasets_maps_it_in_several_processes(has_loaded, expected, tmp_path):
     program = f"""
 import datasets, lipjax, pyarrow.parquet as pq
 if __name__ == "__main__":
@@ -68,8 +68,7 @@ if __name__ == "__main__":
 """
     (tmp_path / "program.py").write_text(program)
     ended = subprocess.run([sys.executable, "program.py"], cwd=tmp_path, capture_output=True, text=True, timeout=200)
-    is_right = ended.stdout.strip() == f"{[row['radius'] for row in expected]} {list(range(8))}"
-    assert is_right or (has_loaded and "give the model as a folder" in ended.stderr), ended.stderr
+    assert ended.stdout.strip() == f"{[row['radius'] for row in expected]} {list(range(8))}", ended.stderr
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")

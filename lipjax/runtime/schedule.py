@@ -15,8 +15,6 @@ import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
-from lipjax.errors import LipjaxError
-
 ROWS = "rows"
 PART_SECONDS = 2.0
 
@@ -44,21 +42,6 @@ CPU = Schedule(block_values=2**17, blocks_per_call=32, slice_characters=2**20, t
 ACCELERATOR = Schedule(
     block_values=2**26, blocks_per_call=1, slice_characters=2**24, threads=min(_cores(), 4), profiled_rows=2**20
 )
-
-
-@cache
-def first_process() -> int:
-    """The one that first had a model, and so started JAX."""
-    return os.getpid()
-
-
-def require_not_forked() -> None:
-    """JAX would wait for ever on the threads that a fork leaves behind."""
-    if first_process() != os.getpid():
-        raise LipjaxError(
-            "this worker was forked from a process that had started JAX; give the model as a folder, "
-            'and load none before, or call multiprocess.set_start_method("spawn") first'
-        )
 
 
 def current_schedule() -> Schedule:

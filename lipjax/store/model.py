@@ -12,7 +12,7 @@ from flax import nnx
 from lipjax.data.labels import Classes, Label
 from lipjax.errors import LipjaxError
 from lipjax.keywords import Data, PathLike
-from lipjax.runtime.schedule import first_process
+from lipjax.runtime.forks import first_process
 from lipjax.store import folder
 from lipjax.store.jobs import Job
 

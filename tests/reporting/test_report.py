@@ -144,7 +144,7 @@ def test_the_words_that_voted_are_marked_unless_the_texts_are_left_out(capsys):
     assert run(["certify", "news", "in.parquet", "--out", "a.csv", "--method", "exact", "--max-k", "2"]) == 0
     assert run(["report", "a.csv", "--model", "news"]) == 0
     page = Page(Path("report.html").read_text("utf-8"))
-    assert "striker" in page.texts["span"]
+    assert "<b>zanzibar</b>" in page.texts["span"]
     assert "Sports" in page.texts["td"]
     assert page.texts["b"] == ["a.csv"]
     assert run(["report", "a.csv", "--model", "news", "--no-texts"]) == 0

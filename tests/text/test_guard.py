@@ -14,7 +14,7 @@ MODELS = {
     "two classes": lambda seed: zoo.ngram_votes(seed, 2, "ab", n_classes=2, lean=40),
     "duels": lambda seed: zoo.ngram_votes(seed, 2, "ab", n_classes=3, lean=40),
     "a race": lambda seed: zoo.ngram_votes(seed, 2, "ab", n_classes=5, lean=60),
-    "any votes": lambda seed: zoo.listed_votes(seed, 1, "ab", n_classes=3),
+    "any votes": lambda seed: zoo.listed_votes(seed, 2, "ab", n_classes=3, spread=4, lean=30),
     "a flag": lambda seed: zoo.flag(seed, stretch=8, orders=2, threshold=300),
     "words": lambda seed: zoo.word_pairs(seed, 3),
     "labels": lambda seed: zoo.panel(*(zoo.ngram_votes(seed + x, 2, "ab", n_classes=2, lean=40) for x in (0, 1))),
@@ -131,7 +131,7 @@ class Flaky:
 
     def __call__(self, texts):
         if self.seen + len(texts) > self.fails_after:
-            raise TimeoutError("the service is down")
+            raise RuntimeError("the service is down")
         self.seen += len(texts)
         return [[0, 0, 1, 0]] * len(texts)
 
@@ -139,7 +139,7 @@ class Flaky:
 @pytest.mark.parametrize("task", ["certify", "predict"])
 def test_a_run_whose_advisor_fails_can_be_resumed(task, tmp_path):
     guarded, texts = lipjax.guard(lipjax.load("news"), advisor := Flaky(), 9), [str(row) for row in range(200)]
-    with pytest.raises(TimeoutError):
+    with pytest.raises(RuntimeError):
         lipjax.run(guarded, texts, tmp_path / "out.parquet", task)
     assert advisor.seen
     advisor.fails_after = 200
