@@ -18,8 +18,15 @@ from tests import networks, sounds, zoo
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need another verifier, or the authors' weights.
-NEEDS_MORE = ("--verifier", "lipjax import", "ag_news")
+# These need another verifier, a download, or the authors' weights.
+NEEDS_MORE = ("--verifier", "lipjax import", "ag_news", "hf:")
+MY_FILTER = """
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+
+pipeline = make_pipeline(CountVectorizer(), MultinomialNB()).fit(["pear", "saw", "owl"], ["fruit", "tools", "birds"])
+"""
 TUTORIAL = ROOT / "docs/tutorial.md"
 WORDS = {
     "spam": "winner claim your free prize reply collect urgent bonus voucher offer cash",
@@ -57,6 +64,7 @@ def example_files(tmp_path, monkeypatch):
     Path("tagged.jsonl").write_text(
         "\n".join(json.dumps({"text": t, "label": x}) for t, x in zip(texts, tags, strict=True))
     )
+    Path("my_filter.py").write_text(MY_FILTER)
     Path("corpus").mkdir()
     pq.write_table(table, "corpus/a.parquet")
     pq.write_table(pa.table({"body": texts, "queue": [0, 1] * 6}), "tickets.parquet")

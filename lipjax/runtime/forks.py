@@ -39,7 +39,7 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the work prints is no answer.
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, arguments = pickle.load(sys.stdin.buffer)
         try:
             answer: Any = function(*arguments), None

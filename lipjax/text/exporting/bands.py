@@ -48,6 +48,25 @@ def _word_rows(graph: Builder, pair: Sequence[str], windows: str) -> tuple[str, 
     return graph.Concat(whole, stems, list(hashed(graph, pair, are_wide=True))[-1], axis=0), whole
 
 
+def _band_ends(graph: Builder, centres: np.ndarray, rows: str) -> tuple[str, str]:
+    """How far all of a window's bands reach up and down. Two channels share a byte, so the file opens sooner."""
+    tops, n_channels = (centres + HALF_BAND).astype(np.uint8), centres.shape[1]
+    first, second = (
+        tops[:, : (n_channels + 1) // 2],
+        np.pad(tops[:, (n_channels + 1) // 2 :], ((0, 0), (0, n_channels % 2))),
+    )
+    packed = graph.Gather(first + 16 * second, rows)
+    halves = [packed]
+    if n_channels > 1:
+        halves = [graph.BitwiseAnd(packed, np.uint8(15)), graph.BitShift(packed, np.uint8(4), direction="RIGHT")]
+
+    def over_gaps(reduce: Any) -> str:
+        parts = [reduce(graph.Cast(half, to=FLOAT), [0], keepdims=0) for half in halves]
+        return graph.part(graph.Concat(*parts, axis=1), 0, n_channels, axis=1) if parts[1:] else parts[0]
+
+    return over_gaps(graph.ReduceMin), graph.Sub(np.float32(2 * HALF_BAND), over_gaps(graph.ReduceMax))
+
+
 def _totals(graph: Builder, network: NgramVotes, unpadded: str, n_tokens: int) -> str:
     """[channels] doubles. Floats hold every integer on the way exactly."""
     width = network.width
@@ -55,16 +74,16 @@ def _totals(graph: Builder, network: NgramVotes, unpadded: str, n_tokens: int) -
     windows = graph.Concat(*(own := taps(graph, tokens, width)), axis=0)
     is_words = network.threat.unit == "word"
     states = _word_rows(graph, own, windows) if is_words else _character_rows(graph, network, tokens, windows)
-    scores, centres = (
-        graph.Cast(graph.Gather(table.unpacked(), rows_of(graph, state, table.n_rows)), to=FLOAT)
-        for table, state in zip((network.scores, network.bands), states, strict=True)
+    score_rows, band_rows = (
+        rows_of(graph, *own) for own in zip(states, (network.scores.n_rows, network.bands.n_rows), strict=True)
     )
-    score, (zero, full, half) = graph.ReduceSum(scores, [0], keepdims=0), map(np.float32, (0, FULL_SCORE, HALF_BAND))
+    score = graph.ReduceSum(graph.Cast(graph.Gather(network.scores.unpacked(), score_rows), to=FLOAT), [0], keepdims=0)
+    top, bottom = _band_ends(graph, network.bands.unpacked(), band_rows)
+    zero, full = np.float32(0), np.float32(FULL_SCORE)
     if isinstance(network.contest, Race):
         slack = graph.Add(graph.ReduceMax(score, [1]), graph.ReduceMin(score, [1]))
         score = graph.Sub(score, graph.Floor(graph.Mul(slack, np.float32(0.5))))
-    up = graph.Mul(graph.Clip(score, zero, full), graph.Add(half, graph.ReduceMin(centres, [0], keepdims=0)))
-    down = graph.Mul(graph.Clip(score, -full, zero), graph.Sub(half, graph.ReduceMax(centres, [0], keepdims=0)))
+    up, down = graph.Mul(graph.Clip(score, zero, full), top), graph.Mul(graph.Clip(score, -full, zero), bottom)
     votes, ids = graph.Cast(graph.Add(up, down), to=DOUBLE), _window_ids(graph, windows, width, n_tokens)
     if network.once:
         ids, first = graph.Unique(ids, outputs=2)
