@@ -1,5 +1,6 @@
 """A text model as a function of Arrow batches, which data engines send to their workers."""
 
+import hashlib
 import pickle
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -56,14 +57,13 @@ class BatchCertifier:
             raise LipjaxError("a batch holds texts, and this is a speech model")
         # A folder is read without JAX, so that workers which an engine forks can start their own.
         opened = model if isinstance(model, Model) else folder.read(model)
-        self._digest = opened.digest() if isinstance(opened, Model) else opened.description["digest"]
         try:
             self._packed = pickle.dumps(opened)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise LipjaxError(
                 f"the model cannot be pickled ({error}); name its advisor as python:MODULE:NAME"
             ) from error
-        self._task, self._kept = task, _fields(keep)
+        self._task, self._kept, self._digest = task, _fields(keep), hashlib.sha256(self._packed).hexdigest()
         self._options = given(options)
         self._reading = take_data_keywords(self._options)
         if stray := self._reading.keys() - {"text_column", "label_column", "label_separator"}:

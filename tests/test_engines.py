@@ -51,6 +51,12 @@ def test_a_process_opens_the_model_once_and_needs_no_folder(tmp_path, monkeypatc
     assert len(opened) == 1
 
 
+def test_a_model_that_was_calibrated_again_is_not_taken_for_the_old_one():
+    models = [news := lipjax.load("news"), news.calibrated(SENTENCES, [3] * len(SENTENCES))]
+    old, new = (lipjax.BatchCertifier(one, "predict")({"text": ["Oil."]})["probability"] for one in models)
+    assert old != new
+
+
 @pytest.mark.parametrize(("batch", "message"), [(TABLE, "no column 'text'"), (pa.table({"text": ["", None]}), "None")])
 def test_a_batch_without_texts_is_refused(batch, message):
     with pytest.raises(lipjax.LipjaxError, match=message):

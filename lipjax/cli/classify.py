@@ -144,12 +144,18 @@ def attack(**chosen: Any) -> int:
 @click.argument("results", nargs=-1, required=True, help="Result files of certify, attack or verify.")
 @option("--out", str, "The HTML file to write.", "report.html")
 @option("--model", str, "The model of a result, to name its classes and mark the words that voted. Repeatable.", **MANY)
+@options.bias
+@options.advisor
+@option(*options.CLASS_NAMES)
 @option("--no-texts", bool, "Quote no text and no witness.")
 @option(*options.ENCODING)
 @options.force
 def report(**chosen: Any) -> None:
     """Set result files side by side on one self-contained page."""
     chosen = {"out": "report.html"} | given(chosen)
-    models = [lipjax.load(name) for name in chosen.pop("model", ())]
+    ways = {name: chosen.pop(name) for name in ("bias", "advisor", "sway", "class_names") if name in chosen}
+    if ways and "model" not in chosen:
+        raise lipjax.LipjaxError("a bias and an advisor are those of a model; name it with --model")
+    models = [options.open_model(name, (), dict(ways)) for name in chosen.pop("model", ())]
     lipjax.report(model=models, texts=not chosen.pop("no_texts", False), **chosen)
     note(f"Wrote {chosen['out']}")

@@ -100,7 +100,7 @@ class Classes:
     others: tuple[Label, ...] = ()
     """Further labels and names that stand for the first class in data, and nowhere else."""
     are_assumed: bool = False
-    """Whether the labels only number the outputs of another library's classifier."""
+    """Whether they are those of a classifier of the user's, who can rename them."""
 
     def __post_init__(self) -> None:
         if len(distinct([as_label(label, "a class") for label in self.labels])) != len(self.labels):

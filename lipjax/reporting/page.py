@@ -54,7 +54,7 @@ def _cells(run: Summary, tally: Tally, budgets: Sequence[int]) -> list[str]:
         low, high = (None if shares is None else f"{100 * shares[k]:.1f}" for shares in (proved, unbroken))
         return (low or high or "") if k == 0 or high in (None, low) else f"{low} to {high}" if low else f"≤ {high}"
 
-    return [cell(k) if k <= tally.n_budgets else "" for k in budgets]
+    return [cell(k) if k <= tally.n_budgets and tally.rows else "" for k in budgets]
 
 
 def _grids(

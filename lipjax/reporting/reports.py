@@ -59,7 +59,7 @@ def _is_curve(result: Any) -> bool:
 def _give_models(runs: list[Summary], models: Sequence[Model]) -> None:
     for model in models:
         if not (own := [run for run in runs if run.about.get("model") == model.digest()]):
-            raise LipjaxError("no result was made by this model; give the one that ran, with the same bias and advisor")
+            raise LipjaxError(f"no result was made by the model {model.digest()}; give the same bias and advisor too")
         for run in own:
             run.model = model
 

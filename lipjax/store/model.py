@@ -123,7 +123,7 @@ class Model(nnx.Module):
         return description | {"classes": self.classes, "class_names": self.class_names}, arrays
 
     def digest(self) -> str:
-        """A hash of everything that the model's answers depend on."""
+        """A hash of everything that the model's predictions, margins and radii depend on."""
         return folder.digest_of(*self._described())
 
     def _require_loadable(self, stored: folder.StoredModel) -> None:

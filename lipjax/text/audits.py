@@ -140,7 +140,12 @@ def audit(
     models = {name: one if isinstance(one, Reading) else wrap(one) for name, one in named.items()}
     source, found = models["audited"].open(data, given(reading), labels), []
     # Mistakes show before the slow work starts.
-    truths = {name: source.targets(model.class_table) for name, model in models.items()}
+    truths = {}
+    for name, model in models.items():
+        try:
+            truths[name] = source.targets(model.class_table)
+        except LipjaxError as error:
+            raise LipjaxError(f"for {name}: {error}" if truths else str(error)) from error
     models["audited"].job("attack", max_k=max_k, queries=queries)
     texts = [text for rows in source.batches() for text in as_texts(rows.items)]
     first, targets = models["audited"], truths["audited"]

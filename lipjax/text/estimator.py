@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
+from lipjax.data.labels import Classes, as_label
 from lipjax.data.values import as_texts
 from lipjax.errors import LipjaxError, import_extra
 from lipjax.keywords import TextKeywords, given
@@ -90,7 +91,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         from lipjax.training.session import Session
 
         check_classification_targets(y)
-        options, names = given(self.get_params()), None
+        options = given(self.get_params())
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         if y.ndim == 2 and y.shape[1] > 1:
             classes, targets = np.arange(y.shape[1]), y
@@ -98,9 +99,11 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             # Indices, since lipjax would take Spam and spam for one class.
             classes, targets = np.unique(column_or_1d(y, warn=True), return_inverse=True)
             options |= {} if self.flag is None else {"flag": self._flag_among(classes)}
-            names = [str(label) or "''" for label in classes.tolist()]
-        self.model_: TextModel = train_model(Session(names, sample_weight=sample_weight), _texts(X), targets, options)
-        self.classes_ = classes
+        model = train_model(Session(sample_weight=sample_weight), _texts(X), targets, options)
+        if not model.labels:
+            own = Classes(tuple(as_label(label, "y") for label in classes), tuple(map(str, classes.tolist())))
+            model = TextModel(model.network, model.alphabet, own, model.provenance)
+        self.model_, self.classes_ = model, classes
         return self
 
     def _fitted(self) -> TextModel:

@@ -6,7 +6,7 @@ The advisor adds between 0 and the reach to each logit, so whatever it computes 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -144,6 +144,20 @@ class GuardedModel(Reading):
                     yield self._advised(texts[done : (done := done + len(result))], result)
 
         return job._replace(results=results, claim=job.claim + _CLAIM, step=job.step or _ROWS_IN_A_STEP)
+
+    def job(self, task: str, **options: Any) -> Job:
+        job = super().job(task, **options)
+
+        def attacked(inputs: Iterable[str]) -> Iterator[Result]:
+            texts, done = as_texts(inputs), 0
+            for result in job.results(texts):
+                is_close = self.close_calls(self.model.logits(texts[done : (done := done + len(result))]))
+                yield replace(result, sway=self.sway, advised=is_close if self.labels else is_close[:, 0])
+
+        return job._replace(results=attacked) if task == "attack" else job
+
+    def probabilities(self, texts: Iterable[str]) -> NoReturn:
+        raise LipjaxError("a guard is not calibrated; take the probabilities of its model or of its advisor")
 
     def explain(self, texts: Iterable[str], label: Any = None) -> list[Explanation]:
         listed = as_texts(texts)

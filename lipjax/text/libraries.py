@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -59,6 +60,10 @@ def _estimator_scores(estimator: Any, texts: list[str]) -> np.ndarray:
     return np.where(is_overruled, scores.max(axis=1, keepdims=True) + 1e-3, scores)
 
 
+def hash_of(estimator: Any) -> str:
+    return import_extra("joblib", "sklearn").hash(estimator)
+
+
 def of_estimator(estimator: Any) -> Adapted:
     if (labels := getattr(estimator, "classes_", None)) is None:
         raise LipjaxError(f"the {type(estimator).__name__} has no classes_; give a classifier that is fitted")
@@ -71,8 +76,9 @@ def of_estimator(estimator: Any) -> Adapted:
         ) from error
     spelled = () if is_multi_label else tuple(as_label(label, "the classifier") for label in labels)
     classes = Classes(spelled, tuple(map(str, spelled))) if spelled else numbered(len(labels), is_multi_label=True)
-    fingerprint = partial(import_extra("joblib", "sklearn").hash, estimator)
-    return Adapted(partial(_estimator_scores, estimator), classes, fingerprint)
+    return Adapted(
+        partial(_estimator_scores, estimator), replace(classes, are_assumed=True), partial(hash_of, estimator)
+    )
 
 
 def _is_multi_label(config: Any) -> bool:

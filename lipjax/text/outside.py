@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.data.labels import Classes, loosely, typed_together
+from lipjax.data.labels import Classes, as_label, loosely, typed_together
 from lipjax.errors import ClassifierError, LipjaxError
 from lipjax.notes import note
 from lipjax.store.model import Model
-from lipjax.text.libraries import Adapted, of_estimator, of_pipeline, pretrained
+from lipjax.text.libraries import Adapted, hash_of, of_estimator, of_pipeline, pretrained
 
 PREFIXES = ("hf:", "python:")
 
@@ -42,7 +42,7 @@ def _named(name: str) -> Any:
 def _of_model(model: Any) -> Adapted:
     if model.input_column != "text":
         raise LipjaxError("a speech model gives no class for a text")
-    is_calibrated = "calibration" in model.provenance and hasattr(model, "probabilities")
+    is_calibrated = "calibration" in model.provenance and hasattr(model, "network")
     return Adapted(model.probabilities if is_calibrated else model.logits, model.class_table, model.digest)
 
 
@@ -57,14 +57,18 @@ def _adapted(classifier: Any) -> Adapted:
         kinds = "a model, a function, a scikit-learn estimator or a Hugging Face pipeline"
         raise LipjaxError(f"the classifier must be {kinds}, not a {type(classifier).__name__}")
     # A bound `predict_proba` has the classes of its estimator.
-    labels: Any = getattr(getattr(classifier, "__self__", classifier), "classes_", None)
-    classes = _listed(np.asarray(labels).tolist(), False) if np.ndim(labels) == 1 else None
+    labels: Any = getattr(owner := getattr(classifier, "__self__", classifier), "classes_", None)
+    classes = _listed(labels, False) if np.ndim(labels) == 1 else None
     named = classifier if hasattr(classifier, "__qualname__") else type(classifier)
-    return Adapted(classifier, classes, lambda: f"{named.__module__}.{named.__qualname__}")
+    name = f"{named.__module__}.{named.__qualname__}"
+    return Adapted(classifier, classes, lambda: (name, hash_of(owner)) if hasattr(owner, "fit") else name)
 
 
-def _listed(labels: Sequence[Any], is_multi_label: bool) -> Classes:
-    return Classes(tuple(typed_together(labels)), tuple(map(str, labels)), is_multi_label)
+def _listed(names: Sequence[Any], is_multi_label: bool) -> Classes:
+    labels = typed_together([as_label(name, "a class of your classifier") for name in names])
+    if len(set(labels)) < max(len(labels), 2):
+        raise LipjaxError("your classifier needs two classes at least, each with a name of its own")
+    return Classes(tuple(labels), tuple(map(str, labels)), is_multi_label, are_assumed=True)
 
 
 class Outside:
@@ -110,7 +114,9 @@ class Outside:
     def columns_for(self, classes: Classes) -> list[int]:
         """The column of its scores for each of a model's classes. From here on it must give that many."""
         own, count = self.classes, len(classes.labels)
-        if own is None or (own.are_assumed and own.is_multi_label and own.names[0] == "0" and self.n_classes == count):
+        if own is None or (
+            own.is_multi_label and own.names[:2] == ("0", "1") and not self._class_names and self.n_classes == count
+        ):
             self.n_classes = count
             return list(range(count))
         by_name, by_label = ([classes.index_of(one) for one in spelled] for spelled in (own.names, own.labels))

@@ -150,7 +150,7 @@ def test_the_words_that_voted_are_marked_unless_the_texts_are_left_out(capsys):
     assert run(["report", "a.csv", "--model", "news", "--no-texts"]) == 0
     assert not re.search("zan|bar|strik", Path("report.html").read_text("utf-8"))
     assert run(["report", "a.csv", "--model", "news-lipslev"]) == 1
-    assert "no result was made by this model" in capsys.readouterr().err
+    assert "no result was made by the model" in capsys.readouterr().err
 
 
 def test_speech_and_instances_get_their_own_sections(tmp_path, request):

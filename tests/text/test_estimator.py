@@ -36,6 +36,12 @@ def test_labels_keep_their_type_and_their_case():
     assert lipjax.TextClassifier(epochs=20).fit(pd.Series(TEXTS), cased).predict(TEXTS).tolist() == cased.tolist()
 
 
+def test_the_model_inside_knows_the_same_labels():
+    stars = 1 + (np.array(LABELS) == "fruit")
+    model = lipjax.TextClassifier(epochs=20).fit(TEXTS, stars).model_
+    assert np.array(model.classes)[model.predict(TEXTS)].tolist() == stars.tolist()
+
+
 def test_several_labels_are_a_matrix():
     is_on = 1 * (np.array(LABELS)[:, None] == np.array(["fruit", "tools"]))
     classifier = lipjax.TextClassifier(epochs=20).fit(TEXTS, is_on)

@@ -172,7 +172,7 @@ def test_an_attack_on_a_guard_gives_witnesses_of_the_whole():
     model, texts = MODELS["two classes"](0), ["abab", "aabba", "bb"]
     guarded = lipjax.guard(model, lambda own: [["?" not in text, "?" in text] for text in own], 5)
     result = lipjax.attack(guarded, texts, characters="?")
-    assert result.witness_distance == [1, 1, 1]
+    assert (result.witness_distance, result.advised.all()) == ([1, 1, 1], True)
     oracles.check_witnesses(guarded, texts, result)
 
 
