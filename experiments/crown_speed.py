@@ -1,10 +1,12 @@
-"""Warm CROWN bounds on the speech networks, beside auto_LiRPA in its own Python. Pin it with taskset."""
+"""Warm CROWN bounds on speech networks and a transformer, beside auto_LiRPA in its own Python. Use taskset."""
 
 import json
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,36 +19,56 @@ NETWORKS = {"mel_sq": "mel_sq_d{}_eps0.03", "mel_rect": "mel_rect_d{}_eps0.02"}
 NETWORKS |= {"wave_avg_conv": "wave_avg_d{}_eps0.002", "wave_conv": "wave_d{}_eps0.002"}
 
 
+HEADER = ["network", "their fastest mode", "auto_LiRPA, ms", "lipjax, ms", "times", "our bound less their best"]
+
+
+def compared(
+    name: str, ours: Callable[[], Any], python: Path, network: Path, *flags: str, **boxes: np.ndarray
+) -> tuple[list[str], np.ndarray]:
+    """A row of the table, and the peer's tightest bound for each box. `ours` gives [boxes, rows]."""
+    with tempfile.TemporaryDirectory() as folder:
+        file, out = Path(folder) / "boxes.npz", Path(folder) / "out.json"
+        np.savez(file, **boxes)
+        subprocess.run(
+            [python, Path(__file__).with_name("auto_lirpa_crown.py"), network, file, out, *flags], check=True
+        )
+        modes = json.loads(out.read_text())
+    best = np.fmax.reduce([np.min(mode["lower"], axis=1) for mode in modes])
+    ms, theirs = 1e3 * side_by_side({name: ours}, repeats=3)[name] / len(best), modes[0]["ms_per_box"]
+    gain = ours().min(axis=1) - best
+    return [
+        name,
+        modes[0]["mode"],
+        *map(figure, (theirs, ms, theirs / ms)),
+        f"{gain.min():+.3f} to {gain.max():+.3f}",
+    ], best
+
+
 def margins(graphs: list[verifier.Graph], lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return np.concatenate([verifier.crown_bounds(g, lower[None, i], upper[None, i])[0] for i, g in enumerate(graphs)])
 
 
-def main(speech_instances: Path, auto_lirpa_python: Path, digits: int = 10) -> None:
+def row(network: Path, properties: list[Path], python: Path, *flags: str) -> list[str]:
+    graph, unsafe = verifier.read_onnx(network), list(map(verifier.read_vnnlib, properties))
+    lower, upper = (
+        np.float32([one.cases[0][side] for one in unsafe]).reshape(-1, *graph.shapes[0][1:]) for side in (0, 1)
+    )
+    ours = partial(margins, [jax.device_put(verifier.followed_by(graph, one.matrix)) for one in unsafe], lower, upper)
+    boxes = {"lower": lower, "upper": upper, "spec": np.float32([one.matrix for one in unsafe])}
+    return compared(f"`{network.name.split('.')[0]}`", ours, python, network, *flags, **boxes)[0]
+
+
+def main(instances: Path, auto_lirpa_python: Path, speech: bool = True, digits: int = 10) -> None:
+    """INSTANCES holds the folders speech and vnncomp2022_24."""
     print_machine()
     rows = []
-    for name, pattern in NETWORKS.items():
-        network = speech_instances / f"onnx/{name}.onnx"
-        graph = verifier.read_onnx(network)
-        unsafe = [
-            verifier.read_vnnlib(speech_instances / f"vnnlib/{pattern.format(d)}.vnnlib.gz") for d in range(digits)
-        ]
-        lower, upper = (
-            np.float32([one.cases[0][side] for one in unsafe]).reshape(-1, *graph.shapes[0][1:]) for side in (0, 1)
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            boxes, out = Path(folder) / "boxes.npz", Path(folder) / "out.json"
-            np.savez(boxes, lower=lower, upper=upper, spec=np.float32([one.matrix for one in unsafe]))
-            script = Path(__file__).with_name("auto_lirpa_crown.py")
-            subprocess.run([auto_lirpa_python, script, network, boxes, out], check=True, capture_output=True)
-            theirs = json.loads(out.read_text())
-        ours = partial(
-            margins, [jax.device_put(verifier.followed_by(graph, one.matrix)) for one in unsafe], lower, upper
-        )
-        ms = 1e3 * side_by_side({name: ours}, repeats=9)[name] / digits
-        gain = ours().min(axis=1) - np.min(theirs["lower"], axis=1)
-        speeds = map(figure, (theirs["ms_per_box"], ms, theirs["ms_per_box"] / ms))
-        rows.append([f"`{name}`", theirs["mode"], *speeds, f"{gain.min():+.3f} to {gain.max():+.3f}"])
-    print_table(["network", "their best mode", "auto_LiRPA, ms", "lipjax, ms", "times", "our bound less theirs"], rows)
+    for name, pattern in NETWORKS.items() if speech else ():
+        properties = [instances / f"speech/vnnlib/{pattern.format(digit)}.vnnlib.gz" for digit in range(digits)]
+        rows.append(row(instances / f"speech/onnx/{name}.onnx", properties, auto_lirpa_python))
+    for network in (instances / "vnncomp2022_24/vit_2023").glob("*.onnx.gz"):
+        properties = sorted(network.parent.glob(f"{network.name.split('.')[0]}_*.vnnlib.gz"))
+        rows.append(row(network, properties, auto_lirpa_python, "--softmax"))
+    print_table(HEADER, rows)
 
 
 if __name__ == "__main__":

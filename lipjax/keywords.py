@@ -104,6 +104,7 @@ class InstanceKeywords(TypedDict, total=False):
     verifier: str
     attack: bool
     branch_on: str
+    settings: PathLike | None
     encoding: str
 
 

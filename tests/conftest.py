@@ -16,6 +16,13 @@ def private_compilation_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_more_programs():
+    """Each compiled program takes memory maps, and Linux ends a process that has 65,530."""
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not os.environ.get("LIPJAX_TEST_DATA"):

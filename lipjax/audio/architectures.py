@@ -12,8 +12,8 @@ from lipjax.verifier.operators.activations import Relu
 from lipjax.verifier.operators.arithmetic import scale
 from lipjax.verifier.operators.convolution import Conv
 from lipjax.verifier.operators.dense import Dense
+from lipjax.verifier.operators.moves import reshape
 from lipjax.verifier.operators.pooling import AveragePool
-from lipjax.verifier.operators.shaping import reshape
 from lipjax.verifier.operators.windows import Window
 
 RATE = 8000

@@ -22,7 +22,7 @@ from lipjax.verifier.bounds.crown import least_values
 from lipjax.verifier.bounds.intervals import enclose
 from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.bounds.relaxation import Relaxation
-from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.bounds.rewriting import for_linear_bounds
 from lipjax.verifier.graph import Graph
 from lipjax.verifier.operators.dense import followed_by
 from lipjax.verifier.search.problem import Problem, Violated
@@ -49,7 +49,7 @@ def _cheap_bounds(
     network: AudioNetwork, domain: _BoxDomain, clips: Any, noise: Noise, matrix: Any, offset: Any
 ) -> tuple[Array, Region]:
     """Intervals for the hidden layers, and one backward pass."""
-    body, region = without_max_pools(network.body), network.region(clips, noise, domain.name)
+    body, region = for_linear_bounds(network.body), network.region(clips, noise, domain.name)
     return least_values(body, enclose(body, region), matrix, offset), region
 
 
@@ -80,7 +80,7 @@ class Decision:
 
     def __init__(self, claims: Claims, clock: Clock) -> None:
         self._claims, self._clock, count = claims, clock, len(claims.logits)
-        self._body = jax.device_get(without_max_pools(claims.network.body))
+        self._body = jax.device_get(for_linear_bounds(claims.network.body))
         widest = max(map(math.prod, claims.network.graph.shapes))
         self._lanes = int(np.clip(1 << (current_schedule().block_values // widest).bit_length(), 1, 256))
         self._regions: dict[int, Region] = {}
@@ -167,10 +167,10 @@ class Decision:
             return _NO_PROOF if (is_resampled or is_normalised) and region.nearly_holds(point) else None
 
         clauses = np.eye(self.least.shape[1], dtype=bool)[:, ~(self.least[row] > 0)]
-        box = np.ravel(region.lower), np.ravel(region.upper)
+        box = np.reshape(region.lower, (-1, 1)), np.reshape(region.upper, (-1, 1))
         problem = Problem(self._constrained(row), *box, clauses, confirm, deadline, region.ball)
         try:
-            return prove([problem], with_attack=region.ball is None, branch_on="neurons")
+            return not prove([problem], with_attack=region.ball is None, branch_on="neurons")
         except Violated as violated:
             return violated.witness
 

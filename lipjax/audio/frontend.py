@@ -17,7 +17,7 @@ from lipjax.verifier.graph import Builder, Graph
 from lipjax.verifier.operators.activations import Log, Square
 from lipjax.verifier.operators.arithmetic import scale
 from lipjax.verifier.operators.convolution import Conv
-from lipjax.verifier.operators.shaping import reshape
+from lipjax.verifier.operators.moves import reshape
 from lipjax.verifier.operators.spectrum import fourier_weight
 from lipjax.verifier.operators.windows import Window
 

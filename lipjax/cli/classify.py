@@ -153,7 +153,7 @@ def attack(**chosen: Any) -> int:
 def report(**chosen: Any) -> None:
     """Set result files side by side on one self-contained page."""
     chosen = {"out": "report.html"} | given(chosen)
-    ways = {name: chosen.pop(name) for name in ("bias", "advisor", "sway", "class_names") if name in chosen}
+    ways: Any = {name: chosen.pop(name) for name in ("bias", "advisor", "sway", "class_names") if name in chosen}
     if ways and "model" not in chosen:
         raise lipjax.LipjaxError("a bias and an advisor are those of a model; name it with --model")
     models = [options.open_model(name, (), dict(ways)) for name in chosen.pop("model", ())]

@@ -40,6 +40,7 @@ def _many(chosen: dict[str, Any]) -> None:
 @option("--out", str, "VNN-COMP's result file, or for --instances a .csv, .jsonl or .parquet table.")
 @option("--timeout", float, "Seconds for an instance.", "the list's, or 60")
 @option("--verifier", str, "lipjax, or your own abcrown, marabou or neuralsat.", "lipjax")
+@option("--settings", str, "A YAML file of alpha-beta-CROWN's own, in place of those that lipjax gives it.")
 @option("--attack/--no-attack", bool, "Look for witnesses by gradient descent too.", "on")
 @option("--branch-on", str, "inputs, neurons, or auto for inputs where they are few.", "auto")
 @options.force

@@ -8,6 +8,8 @@ from jaxtyping import Array, ArrayLike, Float
 EPSILON = 2.0**-23
 # The smallest normal number. Backends may flush anything below it to zero.
 TINY = 2.0**-126
+# A factor that is flushed to zero loses no more than rounding one of this size does.
+LEAST_FACTOR = 2.0**-100
 # Below this, float32 products silently become TF32 or bfloat16 on accelerators.
 HIGHEST = jax.lax.Precision.HIGHEST
 

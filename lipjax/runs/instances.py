@@ -29,8 +29,8 @@ def _row(instance: Instance, result: Verification, verifier: str) -> pa.Table:
 def _journalled(listing: Path, out: Path, resume: bool, options: dict[str, Any], finished: Callable[..., None]) -> None:
     instances = read_instances(listing, options.get("encoding"))
     files = [locate(listing.parent, name) for instance in instances for name in instance[:2]]
-    stamps = [stamp(path) for path in (listing, *files) if path.is_file()]
-    job = {"version of lipjax": lipjax.__version__, "input": stamps, "set of options": options}
+    stamps = [stamp(path) for path in (listing, *files, Path(options.get("settings") or "")) if path.is_file()]
+    job = {"version of lipjax": lipjax.__version__, "input": stamps, "set of options": options | {"settings": None}}
     lines = Rows(text_column([instance.property for instance in instances]))
     with Journal(out, job).kept() as journal:
         journal.open(resume)

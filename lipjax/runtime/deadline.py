@@ -60,6 +60,11 @@ def time_check() -> Callable[[], object]:
     return deadline.left if deadline else lambda: None
 
 
+def has_time_to_compile(seconds: float) -> bool:
+    deadline = _running.get()
+    return deadline is None or not deadline._counts_compiling or deadline.remaining > seconds
+
+
 @contextmanager
 def compiling() -> Iterator[None]:
     """Mark work that is done once for all inputs, which a deadline for one input does not count."""

@@ -5,6 +5,7 @@ A primitive without an entry here runs through JAX, which is slower but gives th
 
 import math
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,9 @@ def _reduction(function: Step) -> Step:
 
 _ELEMENTWISE: dict[str, Step] = {
     **{name: getattr(np, name) for name in ("abs", "add", "exp", "log", "log1p", "sign", "sqrt", "square", "tanh")},
+    **{name: getattr(np, name) for name in ("sin", "cos", "floor", "ceil", "expm1")},
+    **{"acos": np.arccos, "shift_left": np.left_shift, "shift_right_arithmetic": np.right_shift},
+    "erf": lambda x: import_module("scipy.special").erf(x),
     **{"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative, "rem": np.fmod},
     **{"max": np.maximum, "min": np.minimum, "and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert},
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater},
@@ -86,6 +90,7 @@ _WITH_PARAMETERS: dict[str, Step] = {
     "reduce_or": _reduction(np.any),
     "reduce_sum": _reduction(np.sum),
     "reshape": lambda x, new_sizes, dimensions, **_: (x.transpose(dimensions) if dimensions else x).reshape(new_sizes),
+    "round": lambda x, rounding_method: np.rint(x) if rounding_method == 1 else NotImplemented,
     "slice": _slice,
     "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes[:-1], dtype=int), axis),
     "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),
@@ -118,10 +123,14 @@ def _step(primitive: Any, parameters: dict[str, Any]) -> Step:
 
 
 class Program:
-    """A jaxpr with its calls inlined and its dead equations dropped. Values are freed after their last use."""
+    """A jaxpr with its calls inlined, its small constants folded, and its repeated and dead equations dropped.
+
+    Values are freed after their last use.
+    """
 
     def __init__(self, jaxpr: Any) -> None:
         self._slots: list[Any] = [None] * len(jaxpr.in_avals)
+        self._seen: dict[Any, list[int]] = {}
         equations: list[tuple[Any, list[int], list[int]]] = []
         self._outputs = self._inline(jaxpr, list(range(len(self._slots))), equations)
         live, self._steps = set(self._outputs), []
@@ -131,10 +140,31 @@ class Program:
                 self._steps.append((step, equation, inputs, outputs, set(inputs) - live))
                 live.update(inputs)
         self._steps.reverse()
+        self._seen.clear()
+
+    def __len__(self) -> int:
+        return len(self._steps)
 
     def _new_slot(self, value: Any = None) -> int:
-        self._slots.append(value)
-        return len(self._slots) - 1
+        """Equal numbers share one, so that the equations that read them are seen to be equal."""
+        key = (value.dtype, value.tobytes()) if value is not None and not value.ndim else len(self._slots)
+        if key not in self._seen:
+            self._seen[key] = [len(self._slots)]
+            self._slots.append(value)
+        return self._seen[key][0]
+
+    def _outputs_of(self, equation: Any, inputs: list[int], equations: list[Any]) -> list[int]:
+        primitive, values = equation.primitive, [self._slots[index] for index in inputs]
+        if all(x is not None and not x.ndim for x in values) and not primitive.multiple_results:
+            with np.errstate(all="ignore"):
+                result = NotImplemented if equation.outvars[0].aval.ndim else _step(primitive, equation.params)(*values)
+            if result is not NotImplemented:
+                return [self._new_slot(np.asarray(result))]
+        key = (primitive, *inputs, *equation.params.values())
+        if key not in self._seen:
+            self._seen[key] = [self._new_slot() for _ in equation.outvars]
+            equations.append((equation, inputs, self._seen[key]))
+        return self._seen[key]
 
     def _inline(self, closed: Any, arguments: list[int], equations: list[Any]) -> list[int]:
         jaxpr = closed.jaxpr
@@ -158,8 +188,7 @@ class Program:
             elif name in ("jit", "custom_jvp_call", "custom_vjp_call"):
                 outputs = self._inline(equation.params["jaxpr" if name == "jit" else "call_jaxpr"], inputs, equations)
             else:
-                outputs = [self._new_slot() for _ in equation.outvars]
-                equations.append((equation, inputs, outputs))
+                outputs = self._outputs_of(equation, inputs, equations)
             slots.update(zip(equation.outvars, outputs, strict=True))
         return [slot_of(atom) for atom in jaxpr.outvars]
 

@@ -33,20 +33,20 @@ def pairwise_sum(values: Array, axis: int) -> Array:
 
 @jax.custom_jvp
 @jax.jit
-def unfused(values: Array) -> Array:
+def unfused(values: Any) -> Any:
     """The same values, kept in memory instead of being computed again inside each of their users.
 
     XLA on CPU removes optimisation barriers before it fuses, but never fuses across a loop, even an empty one.
     """
 
-    def through_loop(values: Array) -> Array:
+    def through_loop(values: Any) -> Any:
         opaque_zero = jax.lax.optimization_barrier(jnp.int32(0))
-        return jax.lax.fori_loop(jnp.int32(0), opaque_zero, lambda _, same: same + same, values)
+        return jax.lax.fori_loop(jnp.int32(0), opaque_zero, lambda _, same: jax.tree.map(jnp.negative, same), values)
 
     return jax.lax.platform_dependent(values, cpu=through_loop, default=jax.lax.optimization_barrier)
 
 
-unfused.defjvps(lambda tangent, _answer, _values: tangent)
+unfused.defjvp(lambda primals, tangents: (unfused(*primals), tangents[0]))
 
 
 @jax.jit

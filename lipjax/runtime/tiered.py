@@ -16,13 +16,15 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from lipjax.runtime.deadline import compiling
+from lipjax.runtime.deadline import compiling, has_time_to_compile
 from lipjax.runtime.interpreter import Program
 from lipjax.runtime.schedule import CPU
 
 # In units of the time that tracing took. Compiling takes about ten, which only a spare core can hide.
 _HAS_SPARE_CORE = CPU.threads > 1
 PATIENCE = 1.5 if _HAS_SPARE_CORE else 8
+# A little more than XLA takes to compile one. Without a spare core, the caller waits that long.
+_SECONDS_FOR_A_STEP = 0.004
 _MOST_SHAPES = 16
 _compiler = ThreadPoolExecutor(1, thread_name_prefix="lipjax-compiler")
 
@@ -35,7 +37,7 @@ class _Specialised:
         self._traced = jitted.trace(*arguments)
         self._program, self._structure = Program(self._traced.jaxpr), jax.tree.structure(self._traced.out_info)
         self._patience = PATIENCE * (time.perf_counter() - start)
-        self._last_used = start
+        self._last_used, self._price = start, _SECONDS_FOR_A_STEP * len(self._program)
         self._compiled: Future[Any] | None = None
 
     def _compile(self) -> Any:
@@ -50,7 +52,7 @@ class _Specialised:
             if program:
                 return jax.tree.map(np.asarray, program(*arguments))
             self._compiled = None
-        if self._compiled is None and self._patience <= 0:
+        if self._compiled is None and self._patience <= 0 and (_HAS_SPARE_CORE or has_time_to_compile(self._price)):
             self._compiled = _compiler.submit(self._compile)
         with np.errstate(all="ignore"):
             outputs = self._program(*leaves)

@@ -2,6 +2,7 @@ from .bounds.crown import crown_bounds as crown_bounds
 from .bounds.intervals import interval_bounds as interval_bounds
 from .bounds.lipschitz import lipschitz_bounds as lipschitz_bounds
 from .bounds.relaxation import optimised_crown_bounds as optimised_crown_bounds
+from .functions.reading import from_function as from_function
 from .graph import Builder as Builder
 from .graph import Graph as Graph
 from .onnx_files import read_onnx as read_onnx

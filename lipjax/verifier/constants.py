@@ -17,6 +17,7 @@ from onnx import helper
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.rounding import EPSILON, TINY
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
+from lipjax.verifier.operators.discrete import quantisation
 from lipjax.verifier.operators.reading import Call
 from lipjax.verifier.operators.shaping import slice_places, squeezed, unsqueezed
 
@@ -160,6 +161,16 @@ def _matrix_product(left: Folded, right: Folded) -> Folded:
     return _rounded(np.asarray(a @ b), spread, np.abs(a) @ np.abs(b), a.shape[-1] + 1, False, left[0].dtype)
 
 
+def _total(call: Call, source: Folded, is_mean: bool) -> Folded:
+    axes, keeps = tuple(call.setting("axes", 1, [])), bool(call.attribute("keepdims", 1))
+    over: Any = {"axis": axes if call.attribute("noop_with_empty_axes", 0) else axes or None, "keepdims": keeps}
+    if _is_whole(source[0]) and not is_mean:
+        return np.sum(source[0], dtype=source[0].dtype, **over), 0
+    (value, doubt), function = _operand(*source), np.mean if is_mean else np.sum
+    result, spread, size = (np.asarray(function(part, **over)) for part in (value, doubt, np.abs(value)))
+    return _rounded(result, spread, size, value.size // max(result.size, 1) + 4, False, source[0].dtype)
+
+
 def _range(inputs: list[Folded]) -> Folded:
     dtype, (start, limit, step) = inputs[0][0].dtype, (value.item() for value, _ in inputs)
     steps = (Fraction(limit) - Fraction(start)) / Fraction(step)
@@ -205,6 +216,37 @@ def _by_the_evaluator(node: onnx.NodeProto, call: Call, inputs: list[Folded]) ->
     return result, _evaluated(node, call.opset, moved)
 
 
+def _dequantised(call: Call, inputs: list[Folded]) -> Folded:
+    call.require("output_dtype", 0, onnx.TensorProto.FLOAT)
+    values, (step, zero) = inputs[0][0], quantisation(call, inputs[0][0].shape)
+    if not _is_whole(values) or any(np.any(doubt) for _, doubt in inputs):
+        raise LipjaxError("it is supported only on whole numbers, with a stored scale")
+    return _rounded(
+        (values - zero) * step,
+        0,
+        (np.abs(values.astype(float)) + np.abs(zero)) * np.abs(step),
+        3,
+        False,
+        np.dtype("f4"),
+    )
+
+
+def _quantised(call: Call, inputs: list[Folded]) -> Folded:
+    (value, doubt), (step, zero) = _operand(*inputs[0]), quantisation(call, inputs[0][0].shape)
+    call.attribute("saturate", None)
+    kind, room = call.constant(2, np.uint8(0)).dtype, doubt + 8 * EPSILON * np.abs(value)
+    low, high = (
+        np.clip(np.rint(x / step) + zero, np.iinfo(kind).min, np.iinfo(kind).max) for x in (value - room, value + room)
+    )
+    if (low != high).any() or any(np.any(own) for _, own in inputs[1:]):
+        raise _undecided()
+    return low.astype(kind), 0
+
+
+FOLDED = {*_EXACT, *_MOVES, *_TAPERS, *_ELEMENTWISE, *_COMPARISONS, "Identity", "Squeeze", "Unsqueeze", "Slice"}
+FOLDED |= {"Cast", "CastLike", "MatMul", "Range", "ReduceSum", "ReduceMean", "QuantizeLinear", "DequantizeLinear"}
+
+
 def fold(node: onnx.NodeProto, call: Call, doubts: list[Any]) -> Folded:
     """The node's output. `doubts` has one entry for each of its inputs."""
     name = node.op_type
@@ -229,6 +271,8 @@ def fold(node: onnx.NodeProto, call: Call, doubts: list[Any]) -> Folded:
             call.attribute(only_for_8_bits, None)
         like = call.constant(1, None)
         return _cast(inputs[0], helper.tensor_dtype_to_np_dtype(call.attribute("to")) if like is None else like.dtype)
+    if name in ("QuantizeLinear", "DequantizeLinear"):
+        return (_quantised if name[0] == "Q" else _dequantised)(call, inputs)
     call.require("broadcast", 1, 0)
     if name in _ELEMENTWISE:
         return _elementwise(name, inputs)
@@ -236,6 +280,8 @@ def fold(node: onnx.NodeProto, call: Call, doubts: list[Any]) -> Folded:
         return _compared(name, *inputs)
     if name == "MatMul":
         return _matrix_product(*inputs)
+    if name in ("ReduceSum", "ReduceMean"):
+        return _total(call, inputs[0], name == "ReduceMean")
     if name == "Range":
         return _range(inputs)
     raise LipjaxError("this operator is not supported on constants; fold it when you export the network")

@@ -7,9 +7,9 @@ each operator works on whole vectors of it, whatever the network's own layout.
 import abc
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,9 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator(abc.ABC):
+    takes_a_bias: ClassVar[bool] = True
+    """Whether one for each place of the last axis may be added later, if it has a weight."""
+
     @abc.abstractmethod
     def apply(self, weights: Weights, *inputs: Array) -> Array: ...
 
@@ -201,6 +204,10 @@ class Builder:
         shape = _apply.eval_shape(operator, weights, *lanes).shape[:-1]
         if not 0 < math.prod(shape) <= MAX_TENSOR_SIZE:
             raise LipjaxError(f"a tensor of shape {shape} is empty or past the limit of {MAX_TENSOR_SIZE:,} values")
+        return self.repeat(operator, inputs, weights, shape)
+
+    def repeat(self, operator: Operator, inputs: Sequence[Tensor], weights: Weights, shape: Shape) -> Tensor:
+        """Add a node of another graph, whose shape is known."""
         self.nodes.append(Node(operator, tuple(tensor.number for tensor in inputs)))
         self.weights.append(weights)
         self.shapes.append(shape)
@@ -208,13 +215,14 @@ class Builder:
 
     def with_bias(self, tensor: Tensor, bias: np.ndarray) -> Tensor | None:
         """A product's node again with a bias, if it can take this one. Runtimes fuse the two as well."""
-        if not tensor.number or len(tensor.shape) != 2 or bias.shape not in ((1, tensor.shape[1]), tensor.shape[1:]):
+        rank = len(tensor.shape)
+        if not tensor.number or not 0 < bias.ndim <= rank or not bias.size == bias.shape[-1] == tensor.shape[-1]:
             return None
         (operator, inputs), old = self.nodes[tensor.number - 1], self.weights[tensor.number - 1]
-        if old.weight is None or old.bias is not None:
+        if old.weight is None or old.bias is not None or not operator.takes_a_bias:
             return None
         sources = (Tensor(number, self.shapes[number]) for number in inputs)
-        return self.add(operator, *sources, **old._replace(bias=bias.reshape(1, -1))._asdict())
+        return self.add(operator, *sources, **old._replace(bias=bias.reshape(*[1] * (rank - 1), -1))._asdict())
 
     def finish(self, output: Tensor) -> Graph:
         """End the graph at a tensor.

@@ -1,5 +1,6 @@
 """Read a graph from ONNX and write one to it. Whatever is not understood is refused by name."""
 
+import math
 from collections.abc import Mapping
 from itertools import product
 from pathlib import Path
@@ -12,21 +13,36 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from lipjax.errors import LipjaxError
 from lipjax.lipschitz.rounding import EPSILON
-from lipjax.verifier.constants import fold
+from lipjax.verifier.constants import FOLDED, fold
 from lipjax.verifier.graph import Builder, Graph, Tensor, Weights
-from lipjax.verifier.onnx_models import load_model, network_input
-from lipjax.verifier.operators import activations, arithmetic, convolution, dense, pooling, shaping, spectrum
+from lipjax.verifier.onnx_models import load_model, network_inputs
+from lipjax.verifier.operators import (
+    arithmetic,
+    convolution,
+    curves,
+    dense,
+    discrete,
+    layers,
+    pooling,
+    resampling,
+    shaping,
+    spectrum,
+)
+from lipjax.verifier.operators.moves import reshape, take
 from lipjax.verifier.operators.reading import Call, Value
 
 READERS = {
     name: reader
-    for family in (activations, arithmetic, convolution, dense, pooling, shaping, spectrum)
+    for family in (arithmetic, convolution, curves, dense, discrete, layers, pooling, resampling, shaping, spectrum)
     for name, reader in family.READERS.items()
 }
 _STANDARD = ("", "ai.onnx")
 _NESTED = (AttributeProto.GRAPH, AttributeProto.GRAPHS, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR)
 _MOST_DOUBTFUL = 4
 _WRITTEN_OPSET = 13
+# Whole numbers are held as floats. These operators give no others, and those after them only up to rounding.
+_KEEP_WHOLE = {*shaping.READERS, *discrete.READERS} - {"Where", "OneHot", "QuantizeLinear"}
+_ON_WHOLE_NUMBERS = {"Add", "Sub", "Mul", "Neg", "Abs", "Min", "Max", "Clip", "ReduceSum", "ReduceMax", "ReduceMin"}
 
 
 def _attribute(attribute: AttributeProto) -> Any:
@@ -56,16 +72,34 @@ class _Reading:
     """A file's values by name, as its nodes are read in order."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        name, shape, _ = network_input(model)
-        self.builder = Builder(shape)
+        inputs = network_inputs(model)
+        ends = np.cumsum([0, *(math.prod(one.shape) for one in inputs)]).tolist()
+        self.builder = Builder((1, ends[-1]) if inputs[1:] else inputs[0].shape)
+        source, self._kinds = self.builder.last, {one.name: one.dtype for one in inputs}
         self.values: dict[str, Value] = {one.name: numpy_helper.to_array(one) for one in model.graph.initializer}
-        self.values[name] = self.builder.last
+        for (name, shape, _), start, end in zip(inputs, ends, ends[1:], strict=False):
+            part = take(self.builder, source, 1, range(start, end)) if inputs[1:] else source
+            self.values[name] = reshape(self.builder, part, shape)
         self._opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), 1)
         self._doubts: dict[str, Any] = {}
 
     def _call(self, node: onnx.NodeProto, builder: Builder, moved: Mapping[str, Value]) -> Call:
         inputs = [moved.get(name, self.values.get(name)) if name else None for name in node.input]
-        return Call(builder, inputs, {a.name: _attribute(a) for a in node.attribute}, self._opset, len(node.output))
+        kinds = [self._kinds.get(name, getattr(self.values.get(name), "dtype", None)) for name in node.input]
+        attributes = {a.name: _attribute(a) for a in node.attribute}
+        return Call(builder, inputs, attributes, self._opset, len(node.output), kinds)
+
+    def _typed(self, node: onnx.NodeProto, call: Call, outputs: list[Any]) -> list[Any]:
+        name = node.op_type
+        kind = call.kind or (np.dtype(bool) if name in discrete.COMPARISONS else call.kinds[0])
+        if not isinstance(outputs[0], Tensor):
+            return outputs
+        self._kinds |= dict.fromkeys(node.output, kind)
+        if kind.name in ("float32", "float64") or name in _KEEP_WHOLE:
+            return outputs
+        if kind.kind not in "iub" or name not in _ON_WHOLE_NUMBERS | discrete.READERS.keys():
+            raise LipjaxError(f"it is not supported on {kind}")
+        return [discrete.whole(self.builder, outputs[0], np.dtype(np.uint8) if kind.kind == "b" else kind)]
 
     def _at_corners(self, node: onnx.NodeProto) -> list[Builder]:
         """The node read with its doubtful constants at their ends. A weight is monotone in each of them."""
@@ -87,16 +121,12 @@ class _Reading:
             raise LipjaxError(
                 f"its input {missing[0]!r} is not computed before it, or is an output that is not supported"
             )
-        if node.domain not in _STANDARD:
-            raise LipjaxError(f"operators of the domain {node.domain!r} are not supported")
         call = self._call(node, self.builder, {})
         outputs: Any
         if not any(isinstance(value, Tensor) for value in call.inputs):
             value, doubt = fold(node, call, [self._doubts.get(name, 0) for name in node.input])
             outputs = np.asarray(value)
             self._doubts |= {node.output[0]: np.asarray(doubt, float)} if np.any(doubt) else {}
-        elif node.op_type not in READERS:
-            raise LipjaxError("this operator is not supported")
         elif node.op_type == "BatchNormalization" and len(node.output) > 1:
             raise LipjaxError("training mode is not supported")
         else:
@@ -104,12 +134,27 @@ class _Reading:
             outputs = READERS[node.op_type](call)
             if corners:
                 _allow_for(self.builder, corners, first)
+            outputs = self._typed(node, call, outputs if isinstance(outputs, list) else [outputs])
         if call.unread:
             raise LipjaxError(f"the attribute {min(call.unread)} is not supported")
         self.values.update(zip(node.output, outputs if isinstance(outputs, list) else [outputs], strict=False))
 
 
+def _require_known(model: onnx.ModelProto) -> None:
+    variable, unknown = {one.name for one in network_inputs(model)}, set()
+    for node in model.graph.node:
+        is_variable, name = bool(variable.intersection(node.input)), node.op_type
+        variable.update(node.output if is_variable and name != "Shape" else ())
+        if node.domain not in _STANDARD:
+            unknown.add(f"{name} of the domain {node.domain!r}")
+        elif name not in (READERS if is_variable else FOLDED):
+            unknown.add(name if is_variable else f"{name} on constants")
+    if unknown:
+        raise LipjaxError(f"these operators are not supported: {', '.join(sorted(unknown))}")
+
+
 def to_graph(model: onnx.ModelProto) -> Graph:
+    _require_known(model)
     reading = _Reading(model)
     for index, node in enumerate(model.graph.node):
         try:
@@ -118,10 +163,11 @@ def to_graph(model: onnx.ModelProto) -> Graph:
         except Exception as error:  # A malformed node fails in NumPy, JAX or onnx in ways that share no base class.
             cause = str(error) if isinstance(error, LipjaxError) else f"it is malformed ({error!r:.200})"
             raise LipjaxError(f"{node.op_type} node {node.name or index!r}: {cause}") from error
-    output = reading.values.get(model.graph.output[0].name)
-    if not isinstance(output, Tensor):
+    builder, outputs = reading.builder, [reading.values.get(value.name) for value in model.graph.output]
+    if len(tensors := [output for output in outputs if isinstance(output, Tensor)]) < len(outputs):
         raise LipjaxError("the network's output does not depend on its input, or is not supported")
-    graph = reading.builder.finish(output)
+    flat = (reshape(builder, tensor, (1, -1)) for tensor in tensors)
+    graph = builder.finish(shaping.concatenated(builder, list(flat), 1) if tensors[1:] else tensors[0])
     if not all(np.isfinite(array).all() for array in jax.tree.leaves(graph)):
         raise LipjaxError("the network's weights hold NaN or infinity, or are too large for float32")
     return graph
@@ -131,7 +177,7 @@ def read_onnx(path: Path | str) -> Graph:
     """Read a network from an ONNX file.
 
     Args:
-        path: An .onnx or .onnx.gz file with one input and one output. A named batch axis counts as 1.
+        path: An .onnx or .onnx.gz file. Several inputs or outputs are laid end to end. A named batch axis counts as 1.
 
     Returns:
         The graph, with its weights in float32.
@@ -166,7 +212,7 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
 
     Returns:
         A float32 model whose input is named "input" and has the shape `graph.shapes[0]`. Its opset is 13, or 19 if an
-        average pool is dilated.
+        average pool is dilated, or 20 with a GELU.
 
     Examples:
         >>> from lipjax.verifier import Builder
@@ -196,6 +242,7 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
         helper.make_tensor_value_info(n, TensorProto.FLOAT, graph.shapes[i]) for n, i in (("input", 0), (output, -1))
     ]
     dilated_mean = any(n.op_type == "AveragePool" and any(a.name == "dilations" for a in n.attribute) for n in nodes)
-    opsets = [helper.make_opsetid("", 19 if dilated_mean else _WRITTEN_OPSET)]
+    has_gelu = any(node.op_type == "Gelu" for node in nodes)
+    opsets = [helper.make_opsetid("", 20 if has_gelu else 19 if dilated_mean else _WRITTEN_OPSET)]
     body = helper.make_graph(nodes, "lipjax", ends[:1], ends[1:], constants)
     return helper.make_model(body, opset_imports=opsets, ir_version=helper.find_min_ir_version_for(opsets))

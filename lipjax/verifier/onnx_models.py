@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -46,6 +47,8 @@ def parse_model(content: bytes, folder: Path | None = None) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError as error:
+        if content.startswith(b"version https://git-lfs"):
+            raise LipjaxError("is only a Git LFS pointer; fetch the file with git lfs pull") from error
         raise LipjaxError("is not an ONNX file") from error
     if not model.graph.output:
         raise LipjaxError("is not an ONNX network, since it has no output")
@@ -64,23 +67,29 @@ def load_model(path: Path) -> onnx.ModelProto:
         raise LipjaxError(f"{path}: {error}") from error
 
 
-def network_input(model: onnx.ModelProto) -> tuple[str, tuple[int, ...], np.dtype]:
-    """The one input that is no weight. A named or missing batch axis counts as 1."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in weights]
-    if len(inputs) != 1 or len(model.graph.output) != 1:
-        raise LipjaxError(
-            f"the network has {len(inputs)} inputs and {len(model.graph.output)} outputs, not one of each"
-        )
-    kind = inputs[0].type.tensor_type
+class NetworkInput(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def _as_input(value: onnx.ValueInfoProto) -> NetworkInput:
+    kind = value.type.tensor_type
     if kind.elem_type not in (TensorProto.FLOAT, TensorProto.DOUBLE):
-        raise LipjaxError("the network's input must be float32 or float64")
+        raise LipjaxError("the network's inputs must be float32 or float64")
     lengths = [dimension.dim_value for dimension in kind.shape.dim]
     if not kind.HasField("shape") or any(length < 1 for length in lengths[1:]):
         raise LipjaxError(
             "the network's input has an axis of unknown length after the first; export it with a fixed one"
         )
     shape = tuple(max(length, 1) for length in lengths)
-    if math.prod(shape) > MAX_TENSOR_SIZE:
-        raise LipjaxError(f"the network's input is past the limit of {MAX_TENSOR_SIZE:,} values")
-    return inputs[0].name, shape, helper.tensor_dtype_to_np_dtype(kind.elem_type)
+    return NetworkInput(value.name, shape, helper.tensor_dtype_to_np_dtype(kind.elem_type))
+
+
+def network_inputs(model: onnx.ModelProto) -> list[NetworkInput]:
+    """Those that are no weights. A named or missing batch axis counts as 1."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [_as_input(value) for value in model.graph.input if value.name not in weights]
+    if not 0 < sum(math.prod(one.shape) for one in inputs) <= MAX_TENSOR_SIZE:
+        raise LipjaxError(f"the network has no input, or is past the limit of {MAX_TENSOR_SIZE:,} input values")
+    return inputs

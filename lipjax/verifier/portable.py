@@ -10,8 +10,8 @@ from lipjax.verifier.graph import Builder, Graph
 from lipjax.verifier.operators.activations import Activation
 from lipjax.verifier.operators.arithmetic import Scale
 from lipjax.verifier.operators.convolution import Conv
+from lipjax.verifier.operators.moves import Reshape, reshape
 from lipjax.verifier.operators.pooling import AveragePool, MaxPool
-from lipjax.verifier.operators.shaping import Reshape, reshape
 
 
 def _as_image(shape: Shape) -> Shape:

@@ -1,6 +1,7 @@
 """What is to be verified: no input in any of some boxes gives an output in an unsafe region."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ class Property:
     offset: np.ndarray
     strict: np.ndarray
     cases: list[Case]
+    on_inputs: np.ndarray | None = None
+    """[constraints, inputs], if any constraint also has `on_inputs[i] @ inputs` on its left side."""
+    names: tuple[str, ...] = ()
+    """Those of the network's inputs and outputs, in order, if the property gives them."""
 
     @property
     def n_outputs(self) -> int:
@@ -37,15 +42,20 @@ class Property:
                 f"but the network has {n_inputs} and {n_outputs}"
             )
 
+    @cached_property
+    def _corners(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([case.lower for case in self.cases]), np.array([case.upper for case in self.cases])
+
+    def distances(self, point: np.ndarray) -> np.ndarray:
+        """From each case's box. They are at most 0 inside it."""
+        lower, upper = self._corners
+        return np.maximum(lower - point, point - upper).max(axis=1)
+
     def is_violated_by(self, inputs: np.ndarray, outputs: np.ndarray) -> bool:
-        values = self.matrix @ outputs + self.offset
-        met = np.where(self.strict, values < 0, values <= 0)
-        return bool(np.isfinite(outputs).all()) and any(
-            (case.lower <= inputs).all()
-            and (inputs <= case.upper).all()
-            and any(met[list(c)].all() for c in case.clauses)
-            for case in self.cases
-        )
+        values = self.matrix @ outputs + (0 if self.on_inputs is None else self.on_inputs @ inputs) + self.offset
+        met, holding = np.where(self.strict, values < 0, values <= 0), np.flatnonzero(self.distances(inputs) <= 0)
+        clauses = (clause for index in holding for clause in self.cases[index].clauses)
+        return bool(np.isfinite(outputs).all()) and any(met[list(clause)].all() for clause in clauses)
 
 
 def round_to_float32(values: np.ndarray, direction: int) -> np.ndarray:

@@ -1,17 +1,18 @@
-"""Read VNN-LIB 1.0: unions of input boxes, and any and/or of linear output constraints."""
+"""Read VNN-LIB: unions of input boxes, and any and/or of linear constraints."""
 
 import math
 import re
 from fractions import Fraction
 from itertools import pairwise, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lipjax.data.packed import read_unpacked
 from lipjax.errors import LipjaxError
 from lipjax.verifier.properties import Case, Property
+from lipjax.verifier.vnnlib2 import as_version_1
 
 MAX_PROPERTY_BYTES = 2**26
 MAX_NESTING = 100
@@ -21,9 +22,14 @@ MAX_VALUES = 2**24
 _NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
 # Nearly all of a file is these two forms, which one pass each takes out.
 _DECLARATION = re.compile(r"\(\s*declare-const\s+([XY]_[0-9]+)\s+Real\s*\)")
-_INPUT_BOUND = re.compile(rf"\(\s*assert\s*\(\s*([<>])=\s+(X_[0-9]+)\s+({_NUMBER})\s*\)\s*\)")
+_INPUT_BOUND = re.compile(rf"\(\s*assert\s*\(\s*([<>])=\s+X_([0-9]+)\s+({_NUMBER})\s*\)\s*\)")
+# And nearly all of a file of many boxes is this, at the start of each `and`.
+_BOUND = rf"\(\s*([<>])=\s+X_([0-9]+)\s+({_NUMBER})\s*\)"
+_RUN_OF_BOUNDS = re.compile(rf"\(\s*and((?:\s*\(\s*[<>]=\s+X_[0-9]++\s+{_NUMBER}\s*\))++)")
 _OPPOSITE = {"<=": ">", "<": ">=", ">=": "<", ">": "<="}
 _CONSTANT = ""
+# Comments are gone by the time that it marks a run.
+_RUN = ";"
 
 Expression = str | list["Expression"]
 Linear = dict[str, Fraction]
@@ -37,8 +43,8 @@ class _Atom(NamedTuple):
     strict: bool
 
 
-Alternatives = list[list[_Atom]]
-"""An or of ands."""
+Alternatives = list[list[_Atom | int]]
+"""An or of ands. A number stands for a run of bounds."""
 
 
 def _show(expression: Expression) -> str:
@@ -101,8 +107,6 @@ def _comparison(relation: str, left: Expression, right: Expression, declared: se
     terms = tuple(sorted((name, value) for name, value in linear.items() if value))
     if not terms:
         return [[]] if constant < 0 or (constant == 0 and not strict) else []
-    if len(terms) > 1 and terms[0][0].startswith("X"):
-        raise LipjaxError(f"{_show([relation, left, right])} ties an input to other variables; inputs must form boxes")
     return [[_Atom(terms, constant, strict)]]
 
 
@@ -112,21 +116,28 @@ def _join(parts: list[Alternatives], every: bool) -> Alternatives:
     if not all(parts):
         return []
     doublings = sum(math.log2(len(part)) for part in parts)
-    if doublings and doublings + math.log2(sum(max(map(len, part)) + 1 for part in parts)) > math.log2(MAX_VALUES / 16):
+    if sum(len(part) > 1 for part in parts) > 1 and doublings + math.log2(
+        sum(max(map(len, part)) + 1 for part in parts)
+    ) > math.log2(MAX_VALUES / 16):
         raise LipjaxError("the property has too many cases once its ands and ors are multiplied out; split it")
     return [[atom for atoms in choice for atom in atoms] for choice in product(*parts)]
 
 
-def _formula(expression: Expression, declared: set[str], holds: bool = True) -> Alternatives:
+def _formula(expression: Expression, declared: set[str], runs: list[str], holds: bool = True) -> Alternatives:
+    if isinstance(expression, str) and expression.startswith(_RUN):
+        number = int(expression[1:])
+        return [[number]] if holds else _formula(["and", *_parse(runs[number])], declared, runs, holds)
     if expression in ("true", "false"):
         return [[]] if (expression == "true") == holds else []
     head, *rest = expression if isinstance(expression, list) and expression else [""]
     if head == "not" and len(rest) == 1:
-        return _formula(rest[0], declared, not holds)
+        return _formula(rest[0], declared, runs, not holds)
     if head in ("and", "or"):
-        return _join([_formula(part, declared, holds) for part in rest], every=(head == "and") == holds)
-    if head in ("=", *_OPPOSITE) and len(rest) > 1:
-        relations = ("<=", ">=") if head == "=" else (str(head),)
+        return _join([_formula(part, declared, runs, holds) for part in rest], every=(head == "and") == holds)
+    if head == "!=" and len(rest) == 2:
+        return _formula(["=", *rest], declared, runs, not holds)
+    if head in ("=", "==", *_OPPOSITE) and len(rest) > 1:
+        relations = ("<=", ">=") if head in ("=", "==") else (str(head),)
         pairs = [(r if holds else _OPPOSITE[r], a, b) for r in relations for a, b in pairwise(rest)]
         return _join([_comparison(*pair, declared) for pair in pairs], every=holds)
     raise LipjaxError(f"{_show(expression)} is not a comparison, and, or or not")
@@ -147,20 +158,43 @@ def _as_float(value: Fraction) -> float:
     return float(value)
 
 
-def _boxes(alternatives: Alternatives, lower: np.ndarray, upper: np.ndarray) -> tuple[list[Case], list[_Atom]]:
-    """One case for each distinct box that is not empty, and the distinct output constraints."""
-    constraints: dict[_Atom, int] = {}
-    clauses_of: dict[tuple[_Atom, ...], dict[tuple[int, ...], None]] = {}
+def _narrow(lower: np.ndarray, upper: np.ndarray, bounds: list[tuple[str, str, str]]) -> None:
+    """Each bound has its side, its input's number and its limit."""
+    if not bounds:
+        return
+    sides, numbers, limits = zip(*bounds, strict=True)
+    if (last := max(map(int, numbers))) >= len(lower):
+        raise LipjaxError(f"X_{last} is not declared")
+    index, limit, is_upper = (
+        np.array(list(map(int, numbers))),
+        np.array(list(map(float, limits))),
+        np.array(sides) == "<",
+    )
+    np.minimum.at(upper, index[is_upper], limit[is_upper])
+    np.maximum.at(lower, index[~is_upper], limit[~is_upper])
+
+
+def _is_a_bound(atom: _Atom | int) -> bool:
+    return isinstance(atom, int) or (len(atom.terms) == 1 and atom.terms[0][0][0] == "X")
+
+
+def _boxes(
+    alternatives: Alternatives, runs: list[str], lower: np.ndarray, upper: np.ndarray
+) -> tuple[list[Case], list[Any]]:
+    """One case for each distinct box that is not empty, and the distinct other constraints."""
+    constraints: dict[Any, int] = {}
+    clauses_of: dict[tuple[Any, ...], dict[tuple[int, ...], None]] = {}
     for atoms in alternatives:
-        bounds = tuple(atom for atom in atoms if atom.terms[0][0][0] == "X")
-        clause = {constraints.setdefault(atom, len(constraints)) for atom in atoms if atom.terms[0][0][0] == "Y"}
+        bounds = tuple(filter(_is_a_bound, atoms))
+        clause = {constraints.setdefault(atom, len(constraints)) for atom in atoms if not _is_a_bound(atom)}
         clauses_of.setdefault(bounds, {})[tuple(sorted(clause))] = None
     if len(clauses_of) * len(lower) > MAX_VALUES:
         raise LipjaxError("the property has too many boxes; split it")
     cases = []
     for bounds, clauses in clauses_of.items():
         low, high = lower.copy(), upper.copy()
-        for ((name, factor),), constant, strict in bounds:
+        _narrow(low, high, [one for run in bounds if isinstance(run, int) for one in re.findall(_BOUND, runs[run])])
+        for ((name, factor),), constant, strict in (atom for atom in bounds if not isinstance(atom, int)):
             index, limit = int(name[2:]), _as_float(-constant / factor)
             if strict and factor * Fraction(limit) + constant >= 0:
                 limit = math.nextafter(limit, -math.inf if factor > 0 else math.inf)
@@ -177,38 +211,37 @@ def _boxes(alternatives: Alternatives, lower: np.ndarray, upper: np.ndarray) -> 
 
 
 def parse_vnnlib(text: str) -> Property:
-    text = re.sub(r";[^\r\n]*", "", text)
+    text, names = as_version_1(re.sub(r";[^\r\n]*", "", text))
     declared, simple = set(_DECLARATION.findall(text)), _INPUT_BOUND.findall(text)
-    assertions = []
-    for statement in _parse(_INPUT_BOUND.sub(" assert ", _DECLARATION.sub(" declare-const ", text))):
+    assertions, runs = [], dict[str, int]()
+    text = _INPUT_BOUND.sub(" assert ", _DECLARATION.sub(" declare-const ", text))
+    for statement in _parse(_RUN_OF_BOUNDS.sub(lambda run: f"(and {_RUN}{runs.setdefault(run[1], len(runs))} ", text)):
         if isinstance(statement, list) and len(statement) == 2 and statement[0] == "assert":
             assertions.append(statement[1])
         elif statement not in ("assert", "declare-const", ["check-sat"], ["get-model"], ["exit"]):
-            raise LipjaxError(f"{_show(statement)} is not VNN-LIB 1.0, which declares X_i and Y_j as Real and asserts")
-    n_inputs, n_outputs = _count(declared, "X"), _count(declared, "Y")
+            raise LipjaxError(f"{_show(statement)} is not VNN-LIB, which declares X_i and Y_j as Real and asserts")
+    n_inputs, n_outputs, listed = _count(declared, "X"), _count(declared, "Y"), list(runs)
     lower, upper = np.full(n_inputs, -np.inf), np.full(n_inputs, np.inf)
-    if simple:
-        sides, names, numbers = zip(*simple, strict=True)
-        if stray := set(names) - declared:
-            raise LipjaxError(f"{min(stray)} is not declared")
-        index, limit = np.array([int(name[2:]) for name in names]), np.array(list(map(float, numbers)))
-        is_upper = np.array(sides) == "<"
-        np.minimum.at(upper, index[is_upper], limit[is_upper])
-        np.maximum.at(lower, index[~is_upper], limit[~is_upper])
+    _narrow(lower, upper, simple)
 
-    cases, constraints = _boxes(_join([_formula(a, declared) for a in assertions], every=True), lower, upper)
-    if len(constraints) * n_outputs > MAX_VALUES:
+    alternatives = _join([_formula(one, declared, listed) for one in assertions], every=True)
+    cases, constraints = _boxes(alternatives, listed, lower, upper)
+    has_inputs = any(atom.terms[0][0][0] == "X" for atom in constraints)
+    if len(constraints) * (n_outputs + n_inputs * has_inputs) > MAX_VALUES:
         raise LipjaxError("the property has too many output constraints; split it")
-    matrix = np.zeros((len(constraints), n_outputs))
-    for row, atom in zip(matrix, constraints, strict=True):
+    matrices = {"X": np.zeros((len(constraints), n_inputs * has_inputs)), "Y": np.zeros((len(constraints), n_outputs))}
+    for row, atom in enumerate(constraints):
         for name, value in atom.terms:
-            row[int(name[2:])] = _as_float(value)
-    offset = np.array([_as_float(atom.constant) for atom in constraints])
-    return Property(n_inputs, matrix, offset, np.array([atom.strict for atom in constraints], bool), cases)
+            matrices[name[0]][row, int(name[2:])] = _as_float(value)
+    offset, strict = (
+        np.array([_as_float(x.constant) for x in constraints]),
+        np.array([x.strict for x in constraints], bool),
+    )
+    return Property(n_inputs, matrices["Y"], offset, strict, cases, matrices["X"] if has_inputs else None, names)
 
 
 def read_vnnlib(path: Path | str) -> Property:
-    """Read a property from a VNN-LIB 1.0 file, which describes the inputs and outputs that are unsafe.
+    """Read a property from a file of VNN-LIB 1.0 or 2.0, which describes the inputs and outputs that are unsafe.
 
     Args:
         path: A .vnnlib or .vnnlib.gz file.
@@ -216,7 +249,8 @@ def read_vnnlib(path: Path | str) -> Property:
     Returns:
         The property. Constraint i is `matrix[i] @ outputs + offset[i] <= 0`, or `< 0` where `strict[i]`, with `matrix`
         as [constraints, outputs]. Each of its `cases` is a box, with `lower` and `upper` as [inputs], and `clauses`. An
-        input in the box is unsafe if its output meets all the constraints that any one clause lists.
+        input in the box is unsafe if its output meets all the constraints that any one clause lists. Where
+        constraints also hold inputs, `on_inputs` has their [constraints, inputs] coefficients.
 
     Examples:
         >>> import tempfile

@@ -7,7 +7,7 @@ import pytest
 from lipjax.audio.architectures import range_for, spectrogram_network, waveform_network
 from lipjax.audio.network import Noise
 from lipjax.runtime.tiered import tiered
-from lipjax.verifier.bounds.crown import enclose_by_crown, least_values
+from lipjax.verifier.bounds.crown import enclose_with_forms, least_values
 from lipjax.verifier.bounds.intervals import enclose
 from lipjax.verifier.bounds.regions import Ball, Region
 from lipjax.verifier.graph import Builder
@@ -119,7 +119,7 @@ def test_bounds_over_a_ball_are_the_float64_optimum_of_a_linear_network(window):
             rows = np.eye(graph.n_outputs, dtype=np.float32)[..., None]
             worst = region.least_point(np.float32(matrix[0]).reshape(region.lower.shape))  # noqa: B023
             backward = least_values(graph, enclose(graph, region), rows, 0 * rows[0])
-            return enclose_by_crown(graph, region)[-1].lower.ravel(), backward.ravel(), graph.run(worst)[0]
+            return enclose_with_forms(graph, region, None)[0][-1].lower.ravel(), backward.ravel(), graph.run(worst)[0]
 
         *found, attained = bounds(graph, Region.around(ball))
         assert attained == pytest.approx(least[0], abs=1e-3)

@@ -6,11 +6,11 @@ import pytest
 
 from lipjax.runtime.interpreter import Program
 from lipjax.verifier.bounds import dual
-from lipjax.verifier.bounds.crown import enclose_by_crown
+from lipjax.verifier.bounds.crown import enclose_with_forms
 from lipjax.verifier.bounds.intervals import enclose
 from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.bounds.relaxation import Relaxation
-from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.bounds.rewriting import for_linear_bounds
 from lipjax.verifier.onnx_files import to_graph
 from tests.verifier.cases import CASES, build
 
@@ -38,7 +38,7 @@ def boxes(graph, radii):
 
 def outputs_and_enclosures(graph, lower, upper):
     region = Region(graph.to_lanes(lower), graph.to_lanes(upper))
-    by_crown = enclose_by_crown(without_max_pools(graph), region)
+    by_crown = enclose_with_forms(for_linear_bounds(graph), region, None)[0]
     return {"outputs": graph(lower), "intervals": enclose(graph, region), "crown": by_crown}
 
 
@@ -50,7 +50,7 @@ def test_the_forward_pass_and_every_tensors_enclosure(name):
 
 @pytest.mark.parametrize("name", ["residual", "smooth", "max1d"])
 def test_refined_bounds(name):
-    graph = without_max_pools(to_graph(build(name).model()))
+    graph = for_linear_bounds(to_graph(build(name).model()))
     (lower,), (upper,) = boxes(graph, [0.3])
     relaxation = Relaxation(graph, lower, upper)
     rows = relaxation.blank_rows(4)

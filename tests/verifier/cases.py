@@ -84,8 +84,59 @@ CASES = {
 }
 
 
+def halves(net):
+    return net.Split(net.x, outputs=2, axis=-1, num_outputs=2)
+
+
+def recurrent(net, kind, gates, **attributes):
+    ways = 1 + (attributes.get("direction") == "bidirectional")
+    weights = net.normal(ways, gates * 2, 3) * 3, net.normal(ways, gates * 2, 2) * 3, net.normal(ways, gates * 4)
+    return getattr(net, kind)(net.x, *weights, hidden_size=2, **attributes)
+
+
+def attention(net):
+    query, key, value = (net.MatMul(net.x, net.normal(4, 4)) for _ in range(3))
+    return net.Attention(query, key, value, is_causal=1)
+
+
+def requantised(net):
+    return net.DequantizeLinear(net.QuantizeLinear(net.x, 0.01, np.uint8(99)), 0.01, np.uint8(99))
+
+
+def of_one(*names):
+    return lambda net: net.Concat(*(getattr(net, name)(net.Mul(net.x, 2.0)) for name in names), axis=1)
+
+
+# Operators beyond the affine ones and ReLU.
+BENT = {
+    "product": ([1, 4], lambda n: n.Mul(*halves(n))),
+    "quotient": ([1, 2], lambda n: n.Div(n.x, n.Add(n.dense(n.x, 2, 2), 5.0))),
+    "matrix-product": ([2, 4], lambda n: n.MatMul(*halves(n))),
+    "max-and-min": ([1, 4], lambda n: n.Sub(n.Max(*(both := halves(n))), n.Mul(n.Min(*both), 0.5))),
+    "softmax": ([2, 3], lambda n: n.Softmax(n.Mul(n.x, 3.0))),
+    "log-softmax": ([3, 2], lambda n: n.LogSoftmax(n.x, axis=0)),
+    "layer-norm": ([1, 4], lambda n: n.LayerNormalization(n.Add(n.x, [3.0, -3, 1, 0]), n.normal(4), n.normal(4))),
+    "attention": ([1, 1, 3, 4], attention),
+    "curves": ([1, 2], of_one("Exp", "Erf", "Elu", "Softplus")),
+    "waves": ([1, 2], of_one("Sin", "Cos")),
+    "gates": (
+        [1, 2],
+        lambda n: n.Concat(n.Gelu(n.x), n.Gelu(n.x, approximate="tanh"), n.Mul(n.x, n.Sigmoid(n.x)), axis=1),
+    ),
+    "powers": ([1, 2], lambda n: n.Add(n.Pow(n.x, 3.0), n.Pow(n.Add(n.x, 3.0), -1.5))),
+    "stairs": ([1, 2], of_one("Sign", "Floor")),
+    "conv-transpose": ([1, 2, 3], lambda n: n.ConvTranspose(n.x, n.normal(2, 2, 3), strides=[2], pads=[1, 0])),
+    "resize": ([1, 1, 2, 3], lambda n: n.Resize(n.Resize(n.x, "", [1, 1, 2.0, 1]), "", [1, 1, 1, 2.0], mode="linear")),
+    "reduce-max": ([2, 3], lambda n: n.ReduceMax(n.x, [0])),
+    "lstm": ([2, 1, 3], lambda n: recurrent(n, "LSTM", 4)),
+    "gru": ([2, 1, 3], lambda n: recurrent(n, "GRU", 3, direction="reverse", linear_before_reset=1)),
+    "quantised": ([1, 2], requantised),
+    "choice": ([1, 4], lambda n: n.Where(n.Less(*(both := halves(n))), *both)),
+}
+
+
 def build(name, **options):
-    shape, make = CASES[name]
-    net = Net(shape, **options)
+    shape, make = (CASES | BENT)[name]
+    net = Net(shape, **({"opset": 23} if name in BENT else {}) | options)
     make(net)
     return net

@@ -7,9 +7,8 @@ import lipjax
 from lipjax import verifier
 from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds import crown
-from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.bounds.rewriting import for_linear_bounds
 from lipjax.verifier.onnx_files import to_graph
-from lipjax.verifier.operators import activations
 from tests import networks
 from tests.networks import Net
 from tests.verifier.cases import CASES, build, conv
@@ -20,7 +19,7 @@ METHODS = [verifier.interval_bounds, verifier.lipschitz_bounds, verifier.crown_b
 @tiered
 def quick_crown(graph, lower, upper):
     """`crown_bounds` without its compilation."""
-    rewritten = without_max_pools(graph)
+    rewritten = for_linear_bounds(graph)
     return crown.bounds_side_by_side(rewritten, graph.to_lanes(lower), graph.to_lanes(upper))
 
 
@@ -69,27 +68,6 @@ def test_the_methods_grow_tighter_in_order(activation):
     assert optimised.sum() < 0.99 * plain.sum() < 0.9 * intervals.sum()
 
 
-@pytest.mark.parametrize("name", ["Relu", "Sigmoid", "Tanh", "Square", "Sqrt", "Log"])
-def test_lines_enclose_and_touch_the_float64_function(name):
-    exact = {"Relu": lambda z: np.maximum(z, 0), "Sigmoid": lambda z: 1 / (1 + np.exp(-z))}.get(name) or getattr(
-        np, name.lower()
-    )
-    operator, rng = getattr(activations, name)(), np.random.default_rng(0)
-    ends = rng.normal(size=(2, 500)) * rng.choice([0.01, 1, 12], 500)
-    lower, upper = np.float32(np.sort(np.abs(ends) if name in ("Sqrt", "Log") else ends, axis=0))
-    span = activations.Span(lower, upper, (lower + upper) / 2, np.float32(exact((lower + upper) / 2)))
-    lines = tiered(operator.lines)(span, np.float32(rng.random(500).round(1)))
-    z = np.vstack([np.linspace(lower, upper, 4000, dtype=float), np.clip(0, lower, upper)])
-    gain, moved = exact(z) - span.image, z - span.centre
-    scale = np.abs(exact(z)).max(axis=0) + np.abs(lines.lower_slope * moved).max(axis=0) + 1
-    for gap in (
-        gain - lines.lower_slope * moved - lines.lower_offset,
-        lines.upper_slope * moved + lines.upper_offset - gain,
-    ):
-        assert (gap.min(axis=0) >= -1e-6 * scale).all()
-        assert (gap.min(axis=0) <= 1e-2 * scale).all()
-
-
 def padded_stack(net):
     pooled = net.AveragePool(
         net.Relu(conv(net, net.x, 2, 1, 3, 2, pads=[1, 0, 1, 1])), kernel_shape=[2, 1], strides=[2, 1]
@@ -103,7 +81,7 @@ def padded_stack(net):
 def test_patches_give_the_bounds_of_whole_tensors(shape, make, monkeypatch):
     net = Net(shape)
     make(net)
-    box, graph = boxes(np.prod(shape), [0.02, 0.3]), without_max_pools(to_graph(net.model()))
+    box, graph = boxes(np.prod(shape), [0.02, 0.3]), for_linear_bounds(to_graph(net.model()))
     assert crown.cone_of(graph, len(graph.nodes))
     patched = check(net.model(), quick_crown, *box)[0]
     monkeypatch.setattr(crown, "cone_of", lambda *_: None)

@@ -106,6 +106,13 @@ def test_verdicts(mock, instance, name, word, verdict):
     assert (word in answer.detail) == (verdict in ("unknown", "error"))
 
 
+def test_a_settings_file_replaces_ours(mock, instance, note):
+    mock("NOTE.write_text(Path(option('--config')).read_text() + str('--batch_size' in sys.argv)); report('unsat')")
+    Path("own.yaml").write_text("solver: {}")
+    assert run_external("abcrown", *instance, 30, "own.yaml").verdict == "unsat"
+    assert note.read_text() == "solver: {}False"
+
+
 @each_peer
 def test_the_witness_is_exact_and_in_order(mock, instance, name):
     values = [0.1234567890123456, -3e-08, *range(10)]

@@ -33,6 +33,8 @@ def test_an_empty_box_is_no_case_and_a_point_is_one():
 
 TERMS = {
     "X_0": lambda x, y: x[0],
+    "(+ X_0 X_1)": lambda x, y: x[0] + x[1],
+    "(- X_1 Y_0)": lambda x, y: x[1] - y[0],
     "X_1": lambda x, y: x[1],
     "Y_0": lambda x, y: y[0],
     "(- Y_0 Y_1)": lambda x, y: y[0] - y[1],
@@ -72,13 +74,12 @@ def test_any_formula_means_what_it_says(formula):
         (BOX + "(assert (<= Y_2 0))", "Y_2 is neither a number nor a declared variable"),
         (BOX + "(assert (<= X_7 0))", "X_7 is not declared"),
         (BOX + "(declare-const Y_3 Real)", "Y_2 is not declared"),
-        (BOX + "(assert (<= X_0 Y_0))", "inputs must form boxes"),
         (BOX + "(assert (<= (* Y_0 Y_1) 0))", "not linear"),
         (BOX + "(assert (<= Y_0 nan))", "neither a number"),
         (BOX + "(assert (xor (<= Y_0 0) (<= Y_1 0)))", "not a comparison"),
         (BOX + "(assert (or (assert (<= X_0 0.5)) (<= Y_0 0)))", "not a comparison"),
         (BOX + "(assert (<= Y_0 0)", "never closed"),
-        (BOX + "(declare-network f)", "not VNN-LIB 1.0"),
+        (BOX + "(declare-network f)", "must declare one network"),
         (BOX + "(" * 5000, "nested past the limit"),
         (BOX + "(assert (or (<= Y_0 0) (<= Y_1 0)))" * 60, "too many cases"),
         ("", "X_0 is not declared"),

@@ -6,6 +6,7 @@ tensor's. With one, they are a patch's, for each position of the target.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,11 +16,13 @@ from jaxtyping import Array
 
 from lipjax.runtime.primitives import sum_rows
 from lipjax.verifier.bounds.cones import Patch, is_box, window_of
-from lipjax.verifier.bounds.intervals import Enclosure, as_source
+from lipjax.verifier.bounds.intervals import Enclosure, as_range, as_source
 from lipjax.verifier.bounds.regions import Ball, ball_loss
 from lipjax.verifier.geometry import Shape
 from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Lines, Span
+from lipjax.verifier.operators.planar import Planar, Plane, Range
+from lipjax.verifier.operators.products import Bilinear
 from lipjax.verifier.operators.windows import sources, unfold
 
 # Charging this much noise even for a zero pays for coefficients that underflow.
@@ -35,10 +38,21 @@ class Pulled(NamedTuple):
     coefficients: dict[int, Array]
     """On each tensor that the pass went through."""
 
+    def on(self, graph: Graph, number: int) -> Array:
+        """Without a cone. They are 0 behind an operator of which only the interval is used."""
+        return self.coefficients.get(
+            number, jnp.zeros((math.prod(graph.shapes[number]), *self.bound.shape), jnp.float32)
+        )
+
 
 def span_of(graph: Graph, known: list[Enclosure], number: int) -> Span:
     before = known[graph.nodes[number - 1].inputs[0]]
     return Span(before.lower, before.upper, before.centre, known[number].centre)
+
+
+@partial(jax.jit, static_argnums=0)
+def usual_lines(operator: Activation, span: Span) -> Lines:
+    return operator.lines(span, operator.usual_choice(span))
 
 
 @jax.jit
@@ -51,14 +65,29 @@ def through_lines(coefficients: Array, lines: Lines) -> tuple[Array, Array]:
     )
 
 
+def plane_of(graph: Graph, known: list[Enclosure], number: int, narrowed: Mapping[int, Range] | None = None) -> Plane:
+    """`narrowed` has the ranges of some tensors under each row's splits."""
+    operator, inputs = graph.nodes[number - 1]
+    assert isinstance(operator, Planar)
+    own = narrowed if narrowed and isinstance(operator, Bilinear) else {}
+    return operator.plane(as_range(known[number]), *(own.get(x) or as_range(known[x]) for x in inputs))
+
+
 class Backward:
-    def __init__(self, graph: Graph, known: list[Enclosure], cone: Mapping[int, Patch] | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        known: list[Enclosure],
+        cone: Mapping[int, Patch] | None = None,
+        narrowed: Mapping[int, Range] | None = None,
+    ) -> None:
         """Everything that does not depend on the rows is prepared here, outside any loop over them."""
         self._graph, self._cone = graph, cone
         self._positions = graph.shapes[max(cone)][2:] if cone else ()
         self._noise: dict[int, Array] = {}
         self._lines: dict[int, Lines] = {}
         self._balls: dict[int, Ball] = {}
+        self._planes: dict[int, Plane] = {}
         for number in cone or range(len(known)):
             enclosure = known[number]
             if enclosure.ball:
@@ -67,8 +96,9 @@ class Backward:
                 enclosure = as_source(enclosure.lower, enclosure.upper, enclosure.centre, len(graph.nodes))
             elif isinstance(operator := graph.nodes[number - 1].operator, Activation):
                 span = span_of(graph, known, number)
-                lines = operator.lines(span, operator.usual_choice(span))
-                self._lines[number] = Lines(*(self.view(number, part) for part in lines))
+                self._lines[number] = Lines(*(self.view(number, part) for part in usual_lines(operator, span)))
+            elif isinstance(operator, Planar):
+                self._planes[number] = plane_of(graph, known, number, narrowed)
             if enclosure.noise is not None:
                 self._noise[number] = self.view(number, enclosure.noise)
 
@@ -99,6 +129,21 @@ class Backward:
         output, transpose = jax.vjp(lambda *x: operator.linear(graph.weights[number - 1].weight, *x), *blanks)
         return [pulled.reshape(-1, *lanes) for pulled in transpose(coefficients.reshape(output.shape))]
 
+    def _pull_plane(self, number: int, coefficients: Array) -> tuple[list[Array], Array]:
+        (linear, _, offset, slack, reads), shapes, lanes = (
+            self._planes[number],
+            self._graph.shapes,
+            coefficients.shape[1:],
+        )
+        own = coefficients.reshape(*shapes[number], *lanes[1:])
+        terms = (own * offset - jnp.abs(own) * slack).reshape(coefficients.shape)
+        if linear is None:
+            return [], terms
+        blanks = [
+            jnp.zeros((*shapes[x], *lanes[1:]), jnp.float32) for x in self._graph.nodes[number - 1].inputs[:reads]
+        ]
+        return [part.reshape(-1, *lanes) for part in jax.vjp(linear, *blanks)[1](own)], terms
+
     def _widened(self, number: int, coefficients: Array, patch: Patch | None) -> Array:
         """From one reader's patch of a tensor to the patch that serves all of its readers."""
         if not self._cone or patch is None or (patch.size == self._cone[number].size).all():
@@ -127,6 +172,9 @@ class Backward:
                 terms = -jax.lax.stop_gradient((jnp.abs(coefficients) + _LEAST_COEFFICIENT) * self._noise[number])
             if isinstance(operator, Affine):
                 pulled = self._pull_linear(number, operator, coefficients, patch)
+            elif isinstance(operator, Planar):
+                pulled, offsets = self._pull_plane(number, coefficients)
+                terms = offsets if terms is None else terms + offsets
             else:
                 incoming, offsets = (
                     relax(number, coefficients) if relax else through_lines(coefficients, self._lines[number])
@@ -134,7 +182,7 @@ class Backward:
                 pulled, terms = [incoming], offsets if terms is None else terms + offsets
             if terms is not None:
                 bound += sum_rows(terms)
-            for source, part in zip(inputs, pulled, strict=True):
+            for source, part in zip(inputs, pulled, strict=False):
                 part = self._widened(source, part, patch)
                 found[source] = found[source] + part if source in found else part
         return Pulled(bound, found)

@@ -10,8 +10,9 @@ import numpy as np
 
 from lipjax.verifier.geometry import Shape, Window, pointwise
 from lipjax.verifier.graph import Affine, Graph
+from lipjax.verifier.operators.activations import Activation
 from lipjax.verifier.operators.arithmetic import Scale
-from lipjax.verifier.operators.shaping import Reshape, Transpose
+from lipjax.verifier.operators.moves import Reshape, Take, Transpose
 
 
 class Patch(NamedTuple):
@@ -40,8 +41,8 @@ def is_box(graph: Graph, number: int) -> bool:
     """Whether a tensor's values range over a box, so that nothing is lost by ending a bound there."""
     while number:
         operator, (source, *_) = graph.nodes[number - 1]
-        same_size = math.prod(graph.shapes[number]) == math.prod(graph.shapes[source])
-        if not (isinstance(operator, Scale | Reshape | Transpose) and same_size):
+        shapes = graph.shapes[number], graph.shapes[source]
+        if not (isinstance(operator, Scale | Reshape | Transpose | Take) and operator.fan_out(None, *shapes) == 1):
             return False
         number = source
     return True
@@ -51,7 +52,7 @@ def window_of(graph: Graph, number: int) -> Window | None:
     (operator, inputs), weight = graph.nodes[number - 1], graph.weights[number - 1].weight
     if isinstance(operator, Affine):
         return operator.window(weight, *(graph.shapes[source] for source in inputs))
-    return pointwise(graph.shapes[number])
+    return pointwise(graph.shapes[number]) if isinstance(operator, Activation) else None
 
 
 def cone_of(graph: Graph, target: int) -> dict[int, Patch] | None:

@@ -1,6 +1,8 @@
 """CROWN (Zhang et al. 2018, arXiv:1811.00866), with every tensor that feeds an activation bounded the same way."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,15 @@ from lipjax.runtime.primitives import look_up, unfused
 from lipjax.runtime.schedule import current_schedule
 from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
 from lipjax.verifier.bounds.cones import cone_of, is_box
+from lipjax.verifier.bounds.forward import Form, first_form, next_form
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite, as_rows, enclose_input, enclose_next
 from lipjax.verifier.bounds.regions import Region
-from lipjax.verifier.bounds.rewriting import Larger, without_max_pools
+from lipjax.verifier.bounds.rewriting import for_linear_bounds
 from lipjax.verifier.graph import Affine, Graph
 from lipjax.verifier.operators.activations import Activation, Span
+from lipjax.verifier.operators.arithmetic import Larger, Scale
+from lipjax.verifier.operators.moves import Masked, Reshape, Take, Transpose
+from lipjax.verifier.operators.steps import Comparison, Winner
 
 _FEWEST_UNITS = 8
 _SLOPE_STEP, _MOST_STEPPED = 0.2, 32
@@ -32,10 +38,16 @@ def activations_of(graph: Graph) -> dict[int, tuple[Activation, int]]:
 
 
 def has_exact_interval(graph: Graph, number: int) -> bool:
+    """Whether linear bounds could add nothing, once those of the tensors that feed activations are known."""
     if is_box(graph, number):
         return True
-    operator, inputs = graph.nodes[number - 1]
-    return isinstance(operator, Affine) and len(inputs) == 1 and is_box(graph, inputs[0])
+    operator, (source, *others) = graph.nodes[number - 1]
+    if isinstance(operator, Activation | Comparison | Winner):
+        return True
+    if others or not isinstance(operator, Affine):
+        return False
+    is_one_by_one = isinstance(operator, Scale | Reshape | Transpose | Take | Masked)
+    return is_box(graph, source) or (is_one_by_one and has_exact_interval(graph, source))
 
 
 def lowest_value(centre: Array, deviation: Array) -> Array:
@@ -51,7 +63,7 @@ def _narrowed(old: Enclosure, deviations: Array) -> Enclosure:
     return old._replace(lower=jnp.maximum(old.lower, lower), upper=jnp.minimum(old.upper, upper))
 
 
-def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) -> Enclosure:
+def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, is_static: bool) -> Enclosure:
     """The last known tensor, with CROWN's bounds wherever its reader is not yet linear."""
     target, old = len(known) - 1, known[-1]
     cone = cone_of(graph, target)
@@ -80,20 +92,40 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None) ->
         own = jnp.moveaxis(look_up(pairs, jnp.clip(slot, 0, step - 1) + first_row), -1, 0)
         return jnp.where(((slot >= 0) & (slot < step))[None], own, found)
 
+    count = -(-n_units // step) if is_static else (rank.max() + step) // step
     unknown = jnp.full((2, *lower.shape), -jnp.inf, jnp.float32)
-    return _narrowed(old, jax.lax.fori_loop(0, (rank.max() + step) // step, next_units, unknown))
+    return _narrowed(old, jax.lax.fori_loop(0, count, next_units, unknown))
 
 
-def enclose_by_crown(graph: Graph, region: Region, with_output: bool = True) -> list[Enclosure]:
-    """The graph must be without max pools."""
-    readers: dict[int, Activation | None] = {source: operator for operator, source in activations_of(graph).values()}
+def enclose_with_forms(
+    graph: Graph,
+    region: Region,
+    free: Array | None,
+    with_output: bool = True,
+    goes_back: Callable[[Activation], bool] = lambda _: True,
+    is_static: bool = False,
+) -> tuple[list[Enclosure], list[Form]]:
+    """The graph must be one for linear bounds. With `free` inputs, forward bounds come first.
+
+    `goes_back` says for which activations a backward pass is worth its cost.
+    """
+    readers: dict[int, Activation | None] = {}
+    for operator, source in activations_of(graph).values():
+        if goes_back(operator):
+            readers[source] = operator if readers.get(source, operator) == operator else None
     readers |= {len(graph.nodes): None} if with_output else {}
     known = [enclose_input(graph, region)]
+    forms = [] if free is None else [first_form(known[0], free)]
     for number in range(1, len(graph.shapes)):
         known.append(enclose_next(graph, known))
+        if forms:
+            forms.append(next_form(graph, known, forms))
+        if forms and known[-1].noise is not None and not is_box(graph, number):
+            # Fused from node to node, a long graph would take minutes to compile.
+            known[-1], forms[-1] = unfused((_narrowed(known[-1], forms[-1].deviations()), forms[-1]))
         if number in readers and not has_exact_interval(graph, number):
-            known[-1] = _tighten(graph, known, readers[number])
-    return known
+            known[-1] = _tighten(graph, known, readers[number], is_static)
+    return known, forms
 
 
 def least_values(graph: Graph, known: list[Enclosure], matrix: Array, offset: Array) -> Array:
@@ -124,13 +156,34 @@ def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
     return _narrowed(output, stepped)
 
 
-def bounds_side_by_side(graph: Graph, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """`crown_bounds` for a graph without max pools, with the boxes along the last axis."""
-    known = enclose_by_crown(graph, Region(lower, upper))
-    # CROWN's rule for slopes was made for a ReLU. Inside a max pool it is only a guess.
+def bounds_side_by_side(graph: Graph, lower: Array, upper: Array, is_static: bool = False) -> tuple[Array, Array]:
+    """`crown_bounds` for a graph that is rewritten for them, with the boxes along the last axis."""
+    known, _ = enclose_with_forms(graph, Region(lower, upper), None, is_static=is_static)
+    # CROWN's rule for slopes was made for a ReLU. Inside a maximum it is only a guess.
     if graph.n_outputs <= _MOST_STEPPED and any(isinstance(node.operator, Larger) for node in graph.nodes):
         known[-1] = _with_stepped_slopes(graph, known)
     return as_rows(graph, known)
+
+
+def _in_batches(graph: Graph, lower: Array, upper: Array, is_static: bool) -> tuple[Array, Array]:
+    rewritten, count = for_linear_bounds(graph), lower.shape[-1]
+    fitting = current_schedule().block_values // (2 * _FEWEST_UNITS * sum(map(math.prod, rewritten.shapes)))
+    steps = -(-count // max(fitting, 1))
+    size = -(-count // steps)
+
+    def batches(side: Array) -> Array:
+        filled = jnp.concatenate([side, side[..., : steps * size - count]], axis=-1)
+        return jnp.moveaxis(filled.reshape(*graph.shapes[0], steps, size), -2, 0)
+
+    low, high = jax.lax.map(
+        lambda own: bounds_side_by_side(rewritten, own[0], own[1], is_static), (batches(lower), batches(upper))
+    )
+    return low.reshape(steps * size, -1)[:count], high.reshape(steps * size, -1)[:count]
+
+
+# A loop over only the open neurons has no reverse derivative, so derivatives come from one over all of them.
+_crown = jax.custom_jvp(partial(_in_batches, is_static=False))
+_crown.defjvp(partial(jax.jvp, partial(_in_batches, is_static=True)))
 
 
 @jax.jit
@@ -138,8 +191,8 @@ def crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Arra
     """Bound a network's outputs over boxes by CROWN (Zhang et al. 2018, arXiv:1811.00866).
 
     Each activation is enclosed between two lines. Going back through the network then gives a linear function
-    a . x + b below each output and one above it, whose extremes lie at corners of the box. All boxes share one
-    compiled program.
+    a . x + b below each output and one above it, whose extremes lie at corners of the box. The boxes are bounded
+    side by side, and the bounds have derivatives in them and in the weights.
 
     Args:
         graph: The network.
@@ -161,10 +214,4 @@ def crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike) -> tuple[Arra
         >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
         '0.00 <= |x| <= 2.00'
     """
-    rewritten = without_max_pools(graph)
-
-    def one_box(box: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds_side_by_side(rewritten, box[0][..., None], box[1][..., None])
-        return low[0], high[0]
-
-    return jax.lax.map(one_box, tuple(jnp.moveaxis(graph.to_lanes(side), -1, 0) for side in (lower, upper)))
+    return _crown(graph, graph.to_lanes(lower), graph.to_lanes(upper))

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from itertools import product, starmap
 from typing import NamedTuple
 
 import jax
@@ -11,18 +12,17 @@ from jaxtyping import Array, ArrayLike
 
 from lipjax.lipschitz import round_up, rounding_allowance
 from lipjax.lipschitz.accuracy import accuracy
-from lipjax.lipschitz.rounding import TINY
+from lipjax.lipschitz.rounding import LEAST_FACTOR, TINY
 from lipjax.verifier.bounds.regions import Ball, Region, ball_reach
-from lipjax.verifier.bounds.rewriting import Larger
 from lipjax.verifier.geometry import Shape
 from lipjax.verifier.graph import Affine, Graph, Operator, Weights
-from lipjax.verifier.operators.activations import Activation, Log, Sqrt
-from lipjax.verifier.operators.arithmetic import Sum
+from lipjax.verifier.operators.activations import Activation
+from lipjax.verifier.operators.arithmetic import Larger, Scale, Sum
 from lipjax.verifier.operators.convolution import Conv
+from lipjax.verifier.operators.dense import Dense
+from lipjax.verifier.operators.planar import Planar, Range
 
 _MANY_LANES = 16
-# A factor that is flushed to zero loses no more than rounding one of this size does.
-_LEAST_FACTOR = 2.0**-100
 _NEGLIGIBLE = 2.0**-72
 
 
@@ -47,6 +47,10 @@ class Enclosure(NamedTuple):
         return jnp.maximum(self.upper - self.centre, self.centre - self.lower)
 
 
+def as_range(enclosure: Enclosure) -> Range:
+    return Range(*(part[..., None, :] for part in (enclosure.lower, enclosure.upper, enclosure.centre)))
+
+
 def as_source(lower: Array, upper: Array, centre: Array, n_nodes: int) -> Enclosure:
     """A tensor of which only its box is used."""
     deviation = Enclosure(lower, upper, centre).deviation
@@ -68,7 +72,7 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     roundings = operator.roundings(weight, *magnitudes)
     # Pulling coefficients back through the operator, and adding them to other nodes', rounds too.
     fan_out = operator.fan_out(weight, shape, *(x.lower.shape[:-1] for x in inputs))
-    if isinstance(roundings, int) and roundings == 0:
+    if isinstance(roundings, int) and roundings == 0 and weights.bias_doubt is None:
         same = _monotone(operator, weights, *inputs)
         return same if fan_out == 1 else same._replace(noise=rounding_allowance(same.deviation, fan_out + n_nodes))
 
@@ -76,12 +80,17 @@ def _affine(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: 
     radii = [jnp.maximum(x.upper - middle, middle - x.lower) for x, middle in zip(inputs, middles, strict=True)]
     middle, centre = _side_by_side(lambda *x: operator.apply(weights, *x), middles, [x.centre for x in inputs])
     radius, deviation = _side_by_side(lambda *x: operator.absolute(weight, *x), radii, [x.deviation for x in inputs])
-    floored = None if weight is None else jnp.abs(weight) + _LEAST_FACTOR
-    size = operator.magnitude(floored, *(magnitude + _LEAST_FACTOR for magnitude in magnitudes))
+    floored = None if weight is None else jnp.abs(weight) + LEAST_FACTOR
+    size = operator.magnitude(floored, *(magnitude + LEAST_FACTOR for magnitude in magnitudes))
     # It covers this run and the one that is bounded.
-    error = rounding_allowance(size + jnp.abs(bias), accuracy().two_runs * (roundings + 4) - 4)
+    size, count = size + jnp.abs(bias), accuracy().two_runs * (roundings + 4) - 4
+    error = rounding_allowance(size, count)
+    if type(operator) in (Dense, Conv):
+        # No partial sum passes the larger of the positive terms' sum and the negative ones'.
+        largest_sum = (size + jnp.abs(middle) + round_up(radius, roundings)) / 2 + 2 * error
+        error = jnp.minimum(error, rounding_allowance(largest_sum, count) + rounding_allowance(size, 2))
     if weights.weight_doubt is not None:
-        moved = operator.absolute(weights.weight_doubt + _LEAST_FACTOR, *(x + _LEAST_FACTOR for x in magnitudes))
+        moved = operator.absolute(weights.weight_doubt + LEAST_FACTOR, *(x + LEAST_FACTOR for x in magnitudes))
         error += round_up(moved, 2 * roundings)
     if weights.bias_doubt is not None:
         error += round_up(weights.bias_doubt[..., None], roundings)
@@ -102,7 +111,17 @@ def _activation(operator: Activation, before: Enclosure, n_nodes: int) -> Enclos
     # Only an open neuron has an offset, which then passes through a sum over the whole tensor.
     is_open = operator.is_open(before.lower, before.upper)
     roundings = jnp.where(is_open, math.prod(reach.shape[:-1]) // 2, 0) + n_nodes + 8
-    return after._replace(noise=3 * operator.error(after.magnitude) + rounding_allowance(reach, roundings))
+    return after._replace(
+        noise=3 * operator.error(after.magnitude, before.magnitude) + rounding_allowance(reach, roundings)
+    )
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _planar(operator: Planar, inputs: list[Enclosure], n_nodes: int) -> Enclosure:
+    ranges, centre = list(map(as_range, inputs)), operator.apply(Weights(), *(x.centre for x in inputs))
+    output = Range(*operator.image(None, *ranges), centre[..., None, :])
+    noise = operator.noise(output, *ranges, n_nodes=n_nodes)
+    return Enclosure(output.lower[..., 0, :], output.upper[..., 0, :], centre, noise[..., 0, :])
 
 
 def _monotone(operator: Operator, weights: Weights, *inputs: Enclosure) -> Enclosure:
@@ -126,16 +145,48 @@ def enclose_next(graph: Graph, known: list[Enclosure]) -> Enclosure:
     inputs = [known[source] for source in sources]
     if isinstance(operator, Activation):
         return _activation(operator, inputs[0], n_nodes)
+    if isinstance(operator, Planar):
+        return _planar(operator, inputs, n_nodes)
     if not isinstance(operator, Affine):
         return _monotone(operator, weights, inputs[0])
     enclosure = _affine(operator, weights, inputs, graph.shapes[number], n_nodes)
     if isinstance(operator, Larger):
         lower, upper = (jnp.maximum(inputs[0][side], inputs[1][side]) for side in (0, 1))  # type: ignore[arg-type]
         return enclosure._replace(lower=lower, upper=upper, centre=jnp.clip(enclosure.centre, lower, upper))
-    if any(isinstance(node.operator, Log | Sqrt) for node in graph.nodes[number:]):
-        floor = jnp.broadcast_to(_floor(operator, weights, inputs), enclosure.lower.shape)
-        return enclosure._replace(lower=jnp.maximum(enclosure.lower, floor))
+    if enclosure.noise is not None and _reaches_a_domain(graph, number):
+        return enclosure._replace(
+            lower=jnp.maximum(enclosure.lower, _least(operator, weights, inputs, enclosure.lower.shape))
+        )
     return enclosure
+
+
+def _reaches_a_domain(graph: Graph, number: int) -> bool:
+    """Whether a tensor reaches a root, a logarithm or a quotient through no dense layer after it but one."""
+    reached = {number: 0}
+    for later, (operator, inputs) in enumerate(graph.nodes[number:], number + 1):
+        if steps := [reached[x] for x in inputs if x in reached]:
+            if isinstance(operator, Activation) and operator.has_a_domain:
+                return True
+            reached[later] = min(steps) + isinstance(operator, Dense | Conv)
+            if reached[later] > 1:
+                del reached[later]
+    return False
+
+
+@partial(jax.jit, static_argnums=(0, 3))
+def _least(operator: Affine, weights: Weights, inputs: list[Enclosure], shape: Shape) -> Array:
+    """A lower bound that does not pay for the rounding of the interval's far end."""
+    floor = jnp.broadcast_to(_floor(operator, weights, inputs), shape)
+    if type(operator) not in (Scale, Sum) or weights.weight_doubt is not None or weights.bias_doubt is not None:
+        return floor
+    weight, bias = weights.weight, 0.0 if weights.bias is None else weights.bias[..., None]
+    floored, count = None if weight is None else jnp.abs(weight) + LEAST_FACTOR, 2 * operator.roundings(weight) + 8
+
+    def at(*ends: Array) -> Array:
+        size = operator.absolute(floored, *(jnp.abs(end) + LEAST_FACTOR for end in ends)) + jnp.abs(bias)
+        return operator.apply(weights, *ends) - rounding_allowance(size, count)
+
+    return jnp.maximum(floor, reduce(jnp.minimum, starmap(at, product(*((x.lower, x.upper) for x in inputs)))))
 
 
 def _is_not_negative(values: ArrayLike) -> Array:
@@ -177,7 +228,9 @@ def as_rows(graph: Graph, known: list[Enclosure], *bounds: Array) -> tuple[Array
 
 def all_finite(known: list[Enclosure]) -> Array:
     """For each box. A ReLU or a slice could otherwise hide an overflow that spoils a real run."""
-    widths = [(x.upper - x.lower).reshape(-1, x.lower.shape[-1]) for x in known]
+    widths = [
+        (x.upper - x.lower).reshape(-1, x.lower.shape[-1]) for x in known if x.noise is not None or x is known[-1]
+    ]
     return jnp.isfinite(jnp.concatenate(widths)).all(axis=0)
 
 

@@ -12,7 +12,7 @@ from lipjax.verifier.bounds.crown import lowest_value
 from lipjax.verifier.bounds.intervals import Enclosure, as_rows, enclose
 from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.graph import Affine, Graph
-from lipjax.verifier.operators.activations import Activation, Sqrt
+from lipjax.verifier.operators.activations import Activation
 from lipjax.verifier.operators.convolution import Conv
 from lipjax.verifier.operators.dense import Dense
 from lipjax.verifier.operators.pooling import MaxPool
@@ -47,14 +47,15 @@ def _next_radius(graph: Graph, known: list[Enclosure], radii: list[Array]) -> Ar
         moved = sum(gain * radii[source] for gain, source in zip(_gains(graph, number, operator), inputs, strict=True))
     elif isinstance(operator, MaxPool):
         moved = math.sqrt(operator.geometry.overlap) * radii[inputs[0]]
+    elif not (isinstance(operator, Activation) and operator.has_true_slopes):
+        return round_up(_length(known[number].deviation), 1)
     else:
-        assert isinstance(operator, Activation)
         lower, upper = known[inputs[0]].lower, known[inputs[0]].upper
-        slopes = (operator.derivative(lower),) if isinstance(operator, Sqrt) else operator.slopes(lower, upper)
+        slopes = operator.slopes(lower, upper)
         moved = jnp.abs(jnp.stack(slopes)).reshape(-1, lower.shape[-1]).max(axis=0) * radii[inputs[0]]
     noise = known[number].noise
     # A derivative is a quotient of exponentials at worst.
-    roundings = 32 + accuracy().quotient + 3 * accuracy().logistic
+    roundings = 160 + accuracy().quotient + 3 * accuracy().logistic
     return round_up(moved + (0 if noise is None else _length(noise)), roundings)
 
 

@@ -11,30 +11,53 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from lipjax.runtime.tiered import tiered
-from lipjax.verifier.bounds.crown import activations_of, enclose_by_crown, has_exact_interval
+from lipjax.verifier.bounds.crown import activations_of, enclose_with_forms, has_exact_interval
 from lipjax.verifier.bounds.dual import Neurons, Objectives, Refined, describe_neurons, neuron_slices, refine
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite
 from lipjax.verifier.bounds.regions import Ball, Region
-from lipjax.verifier.bounds.rewriting import without_max_pools
+from lipjax.verifier.bounds.rewriting import for_linear_bounds
 from lipjax.verifier.graph import Graph
 
 SLOPE_RATE = 0.4
+_FEW_FREE, _MANY_NODES, _MOST_MOVES = 64, 128, 2**28
 _refine = tiered(refine)
 _describe = tiered(describe_neurons)
 
 
 @tiered
-def _enclose(graph: Graph, lower: Any, upper: Any, ball: Ball | None) -> tuple[list[Enclosure], Any]:
+def _enclose(graph: Graph, lower: Any, upper: Any, ball: Ball | None, free: Any) -> tuple[list[Enclosure], Any]:
     region = jax.tree.map(lambda part: part.reshape(*graph.shapes[0], 1), Region(lower, upper, ball))
-    known = enclose_by_crown(graph, region)
+    is_short = len(graph.nodes) < _MANY_NODES
+    known, _ = enclose_with_forms(
+        graph, region, free, goes_back=lambda x: free is None or (x.has_one_kink and is_short)
+    )
     return known, all_finite(known)[0]
 
 
+def has_few_free(graph: Graph, count: int) -> bool:
+    """Whether forward bounds cost less than the backward ones that they spare."""
+    sizes = list(map(math.prod, graph.shapes))
+    return (
+        (count <= _FEW_FREE or len(graph.nodes) >= _MANY_NODES)
+        and count * sum(sizes) < _MOST_MOVES
+        and 4 * count < max(sizes)
+    )
+
+
 class Relaxation:
-    def __init__(self, graph: Graph, lower: np.ndarray, upper: np.ndarray, ball: Ball | None = None) -> None:
-        """The graph must be without max pools. Unless `is_finite`, no bound of it means anything."""
-        self.graph = graph
-        self.known, self.is_finite = _enclose(graph, lower, upper, ball)
+    def __init__(
+        self,
+        graph: Graph,
+        lower: np.ndarray,
+        upper: np.ndarray,
+        ball: Ball | None = None,
+        free: np.ndarray | None = None,
+    ) -> None:
+        """The graph must be one for linear bounds. Unless `is_finite`, no bound of it means anything."""
+        self.graph, free = graph, free if free is not None and not ball and has_few_free(graph, len(free)) else None
+        self.known, self.is_finite = _enclose(graph, lower, upper, ball, free)
+        # A neuron with one kink is split once. Any other needs room for the path to its part.
+        self.side_type = np.int8 if all(x.has_one_kink for x, _ in activations_of(graph).values()) else np.int32
         self.slices = neuron_slices(graph)
         self.batch = int(np.clip(1 << (2**18 // sum(map(math.prod, graph.shapes))).bit_length(), 16, 64))
 
@@ -50,7 +73,11 @@ class Relaxation:
         """Rows with CROWN's slopes, no splits and nothing to bound yet."""
         parameter = np.repeat(self.neurons.choice[:, None], count, axis=1)
         weights = np.zeros((self.graph.n_outputs, count), np.float32)
-        side, probe, sign = np.zeros(parameter.shape, np.int8), np.zeros(count, np.int32), np.zeros(count, np.float32)
+        side, probe, sign = (
+            np.zeros(parameter.shape, self.side_type),
+            np.zeros(count, np.int32),
+            np.zeros(count, np.float32),
+        )
         return Objectives(side, parameter, weights, probe, sign)
 
     def refine(self, rows: Objectives, steps: int, rate: float, goal: float = 0.0) -> Refined:
@@ -120,7 +147,7 @@ def optimised_crown_bounds(graph: Graph, lower: ArrayLike, upper: ArrayLike, ste
         >>> f"{low[0, 0]:z.2f} <= |x| <= {high[0, 0]:.2f}"
         '0.00 <= |x| <= 2.00'
     """
-    rewritten, size = without_max_pools(graph), graph.n_outputs
+    rewritten, size = for_linear_bounds(graph), graph.n_outputs
     boxes = [np.moveaxis(np.asarray(graph.to_lanes(side)), -1, 0) for side in (lower, upper)]
     # Columns hold the lower bounds, then the negated upper ones.
     bounds = np.full((len(boxes[0]), 2 * size), -np.inf, np.float32)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from lipjax.errors import LipjaxError
+from lipjax.keywords import PathLike
 from lipjax.verifier.external import abcrown, marabou, neuralsat
 from lipjax.verifier.external.answers import Answer
 from lipjax.verifier.external.jobs import prepare
@@ -26,7 +27,7 @@ def require_installed(name: str) -> None:
     _PEERS[name].locate()
 
 
-def run_external(name: str, network: Path, property: Path, timeout: float) -> Answer:
+def run_external(name: str, network: Path, property: Path, timeout: float, settings: PathLike | None = None) -> Answer:
     """What the verifier says within `timeout` seconds of wall time, its start-up included.
 
     A failure of the verifier is the verdict `error`. A missing installation or an unreadable file raises.
@@ -36,4 +37,5 @@ def run_external(name: str, network: Path, property: Path, timeout: float) -> An
         raise LipjaxError(f"the timeout must be a positive number of seconds, not {timeout}")
     deadline = time.monotonic() + timeout
     with tempfile.TemporaryDirectory(prefix="lipjax-", ignore_cleanup_errors=True) as folder:
-        return _PEERS[name].verify(prepare(Path(folder).absolute(), network, property, deadline))
+        job = prepare(Path(folder).absolute(), network, property, deadline)
+        return _PEERS[name].verify(job) if settings is None else abcrown.verify_with(job, Path(settings).absolute())

@@ -20,7 +20,7 @@ script, cpu_batch, gpu_batch, *options = sys.argv[1:]
 sys.path[0] = os.path.dirname(script)
 import torch
 device, batch = ("cuda", gpu_batch) if torch.cuda.is_available() else ("cpu", cpu_batch)
-sys.argv = [script, *options, "--device", device, "--batch_size", batch]
+sys.argv = [script, *options, "--device", device, *(["--batch_size", batch] if batch else [])]
 runpy.run_path(script, run_name="__main__")
 """
 
@@ -75,26 +75,31 @@ def _free_batch_axis(network: Path) -> None:
 
 def _settings(job: ExternalJob, conv_mode: str) -> dict[str, Any]:
     settings: dict[str, Any] = {
-        "general": {"conv_mode": conv_mode, "save_adv_example": True},
-        "bab": {"timeout": job.seconds_left()},
+        "general": {"conv_mode": conv_mode},
         "attack": {"pgd_order": "middle"},  # Attacking is dear on a CPU, so plain CROWN goes first.
     }
     if job.few_inputs:  # The method that its authors use on ACAS Xu.
         settings["solver"] = {"bound_prop_method": "crown"}
-        settings["bab"]["branching"] = {"method": "naive", "input_split": {"enable": True, "reorder_bab": True}}
+        settings["bab"] = {"branching": {"method": "naive", "input_split": {"enable": True, "reorder_bab": True}}}
         settings["bab"]["clip_n_verify"] = {"clip_input_domain": {"enabled": True}}
         settings["attack"] = {"pgd_order": "after", "pgd_restarts": 10_000, "pgd_restart_when_stuck": True}
     return settings
 
 
-def _attempt(job: ExternalJob, conv_mode: str) -> Answer:
+def verify_with(job: ExternalJob, config: Path, batches: tuple[str, str] = ("", "")) -> Answer:
+    """`batches` has the sizes for a CPU and for a GPU, in place of the file's."""
     python, script = locate()
-    config, result, output = (job.folder / f"{conv_mode}.{suffix}" for suffix in ("yaml", "result", "log"))
-    config.write_text(json.dumps(_settings(job, conv_mode)))  # JSON is YAML.
-    batches = ("4096", "16384") if job.few_inputs else ("64", "1024")
+    result, output = (job.folder / f"{config.stem}.{suffix}" for suffix in ("result", "log"))
     command = [python, "-c", _LAUNCHER, script, *batches, "--config", str(config), "--results_file", str(result)]
     command += ["--onnx_path", str(job.network), "--vnnlib_path", str(job.property)]
+    command += ["--timeout", str(job.seconds_left()), "--save_adv_example"]
     return read_answer(TITLE, run_child(command, output, job.deadline), result, result)
+
+
+def _attempt(job: ExternalJob, conv_mode: str) -> Answer:
+    config = job.folder / f"{conv_mode}.yaml"
+    config.write_text(json.dumps(_settings(job, conv_mode)))  # JSON is YAML.
+    return verify_with(job, config, ("4096", "16384") if job.few_inputs else ("64", "1024"))
 
 
 def verify(job: ExternalJob) -> Answer:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx
 
 from lipjax.data.packed import read_unpacked
-from lipjax.verifier.onnx_models import load_model, network_input
+from lipjax.verifier.onnx_models import load_model, network_inputs
 from lipjax.verifier.vnnlib import MAX_PROPERTY_BYTES
 
 _FEW_INPUTS = 20  # Up to here, alpha-beta-CROWN's own automatic mode splits the input.
@@ -54,5 +54,5 @@ def prepare(folder: Path, network: Path, property: Path, deadline: float) -> Ext
     model, network_copy, property_copy = load_model(network), folder / "network.onnx", folder / "property.vnnlib"
     network_copy.write_bytes(model.SerializeToString())
     property_copy.write_bytes(read_unpacked(property, MAX_PROPERTY_BYTES))
-    few_inputs = math.prod(network_input(model)[1]) <= _FEW_INPUTS
+    few_inputs = sum(math.prod(one.shape) for one in network_inputs(model)) <= _FEW_INPUTS
     return ExternalJob(folder, network_copy, property_copy, deadline, few_inputs, _windows(model.graph))

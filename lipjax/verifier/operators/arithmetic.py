@@ -1,10 +1,11 @@
-"""Element-wise arithmetic with constants, batch normalisation and residual sums."""
+"""Element-wise arithmetic, maxima and batch normalisation."""
 
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -12,7 +13,10 @@ from lipjax.errors import LipjaxError
 from lipjax.lipschitz.accuracy import accuracy
 from lipjax.verifier.geometry import Shape, Window, pointwise
 from lipjax.verifier.graph import Affine, Builder, Emit, Tensor, Weights
-from lipjax.verifier.operators.activations import Limit, Relu, Square
+from lipjax.verifier.operators.activations import Limit, Relu
+from lipjax.verifier.operators.curves import Leaky
+from lipjax.verifier.operators.moves import Masked, broadcast, constant, with_rank
+from lipjax.verifier.operators.products import multiply, reciprocal
 from lipjax.verifier.operators.reading import Call, Reader, Value
 
 _FAR = 2.0**20
@@ -64,6 +68,63 @@ class Sum(Affine):
         return emit("Sub" if self.subtract else "Add", *inputs)
 
 
+@dataclass(frozen=True)
+class Join(Sum):
+    """Of two tensors of which one is 0 at every place, so that nothing is rounded."""
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return 0
+
+
+@dataclass(frozen=True)
+class Larger(Sum):
+    """max(a, b) as b + relu(a - b), from those three tensors of one shape. Its interval is the maximum's own."""
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        return inputs[1] + inputs[2]
+
+    def apply(self, weights: Weights, *inputs: Array) -> Array:
+        return jnp.maximum(*inputs[:2])
+
+    def magnitude(self, weight: Any, *inputs: Array) -> Array:
+        return inputs[0] + inputs[1] + inputs[2]
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        return emit("Max", *inputs[:2])
+
+
+def larger(builder: Builder, first: Tensor, second: Tensor) -> Tensor:
+    first, second = broadcast(builder, first, second.shape), broadcast(builder, second, first.shape)
+    return builder.add(Larger(), first, second, builder.add(Relu(), builder.add(Sum(subtract=True), first, second)))
+
+
+def negated(builder: Builder, tensor: Tensor) -> Tensor:
+    return scale(builder, tensor, -np.ones(()))
+
+
+def allowing(builder: Builder, tensor: Tensor, roundings: int, absolute: float = 0) -> Tensor:
+    """The same values, with room for what a run's own way of computing them can lose."""
+    ones = np.ones([1] * len(tensor.shape))
+    room = {"bias": 0 * ones, "bias_doubt": absolute * ones} if absolute else {}
+    return builder.add(Scale(roundings), tensor, weight=ones, **room)
+
+
+def masked(builder: Builder, tensor: Tensor, is_kept: np.ndarray, other: np.ndarray) -> Tensor:
+    shape = np.broadcast_shapes(tensor.shape, is_kept.shape, other.shape)
+    weight, bias = (np.array(x, float, ndmin=len(shape)) for x in (is_kept, np.where(is_kept, 0, other)))
+    if (bias != bias.astype(np.float32)).any():
+        return scale(builder, tensor, weight, bias)
+    return builder.add(Masked(shape), with_rank(builder, tensor, len(shape)), weight=weight, bias=bias)
+
+
+def times(builder: Builder, left: Value, right: Value) -> Tensor:
+    left, right = (left, right) if isinstance(left, Tensor) else (right, left)
+    assert isinstance(left, Tensor)
+    return (
+        multiply(builder, left, right) if isinstance(right, Tensor) else scale(builder, left, np.asarray(right, float))
+    )
+
+
 def scale(
     builder: Builder, tensor: Tensor, factor: np.ndarray, offset: np.ndarray | None = None, fused: int = 0
 ) -> Tensor:
@@ -74,11 +135,11 @@ def scale(
     return builder.add(Scale(fused), tensor, weight=np.array(factor, ndmin=len(shape), copy=None), bias=bias)
 
 
-def _terms_behind(builder: Builder, number: int) -> int:
+def terms_behind(builder: Builder, number: int) -> int:
     """The length of the product that gave a tensor, perhaps in another shape."""
     while number and isinstance((node := builder.nodes[number - 1]).operator, Affine) and len(node.inputs) == 1:
         if (weight := builder.weights[number - 1].weight) is not None:
-            return 0 if isinstance(node.operator, Scale) else weight[0].size
+            return 0 if isinstance(node.operator, Scale | Masked) else weight[0].size
         number = node.inputs[0]
     return 0
 
@@ -88,7 +149,7 @@ def add(builder: Builder, left: Value, right: Value, fused: int = 0) -> Tensor:
         return builder.add(Sum(fused=fused), left, right)
     tensor, offset = (left, right) if isinstance(left, Tensor) else (right, left)
     assert isinstance(tensor, Tensor)
-    offset, terms = np.asarray(offset), _terms_behind(builder, tensor.number)
+    offset, terms = np.asarray(offset), terms_behind(builder, tensor.number)
     biased = builder.with_bias(tensor, offset) if terms >= fused else None
     return biased or scale(builder, tensor, np.ones(()), offset, max(terms, fused))
 
@@ -114,18 +175,9 @@ def _read_sub(call: Call) -> Tensor:
     return scale(call.builder, right, -np.ones(()), left)
 
 
-def _read_mul(call: Call) -> Tensor:
-    left, right = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
-    if not isinstance(right, Tensor):
-        return scale(call.builder, left, right)
-    if left != right:
-        raise LipjaxError("a product of two different tensors that depend on the input is not supported")
-    return call.builder.add(Square(), left)
-
-
 def _read_div(call: Call) -> Tensor:
-    call.require("broadcast", 1, 0)
-    return scale(call.builder, call.tensor(), 1 / call.constant(1).astype(float))
+    top, bottom = _operands(call)
+    return times(call.builder, top, reciprocal(call.builder, bottom) if isinstance(bottom, Tensor) else 1 / bottom)
 
 
 def _read_batch_norm(call: Call) -> Tensor:
@@ -150,25 +202,47 @@ def _limited(builder: Builder, tensor: Tensor, limit: Any, side: int) -> Tensor:
         if np.broadcast_shapes(tensor.shape, limit.shape) != tensor.shape:
             tensor = scale(builder, tensor, np.ones(limit.shape))
         return tensor if abs(at) >= np.finfo(np.float32).max.item() else builder.add(Limit(at, side), tensor)
+    if side == 1 and limit.size == 1 and limit.ndim <= len(tensor.shape) and at == 0:
+        return builder.add(Relu(), tensor)
     if side == 1:
         return scale(builder, builder.add(Relu(), scale(builder, tensor, sign, -limit)), sign, limit)
-    return builder.add(Sum(subtract=True), tensor, builder.add(Relu(), scale(builder, tensor, -sign, -limit)))
+    return extreme(builder, constant(builder, limit), tensor, side)
+
+
+def extreme(builder: Builder, first: Value, second: Value, side: int) -> Tensor:
+    """The larger for side 1, and the smaller for side -1."""
+    if not isinstance(first, Tensor) or not isinstance(second, Tensor):
+        tensor, limit = (first, second) if isinstance(first, Tensor) else (second, first)
+        assert isinstance(tensor, Tensor)
+        return _limited(builder, tensor, limit, side)
+    if side > 0:
+        return larger(builder, first, second)
+    return negated(builder, larger(builder, negated(builder, first), negated(builder, second)))
+
+
+def clipped(builder: Builder, tensor: Tensor, low: Any, high: Any) -> Tensor:
+    return extreme(builder, extreme(builder, tensor, low, 1), high, -1)
 
 
 def _read_clip(call: Call) -> Tensor:
-    floored = _limited(call.builder, call.tensor(), call.setting("min", 1, -np.inf), 1)
-    return _limited(call.builder, floored, call.setting("max", 2, np.inf), -1)
+    return clipped(call.builder, call.tensor(), call.setting("min", 1, -np.inf), call.setting("max", 2, np.inf))
 
 
 def _read_extreme(call: Call, side: int) -> Tensor:
-    tensor, *limits = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
-    if any(isinstance(limit, Tensor) for limit in limits):
-        raise LipjaxError("all of its inputs but one must be constants")
-    return reduce(lambda x, limit: _limited(call.builder, x, limit, side), limits, tensor)
+    ordered = sorted(_operands(call), key=lambda x: not isinstance(x, Tensor))
+    return reduce(lambda x, other: extreme(call.builder, x, other, side), ordered)
+
+
+def _read_hard_sigmoid(call: Call, alpha: float, beta: float) -> Tensor:
+    return clipped(call.builder, scale(call.builder, call.tensor(), np.array(alpha), np.array(beta)), 0, 1)
 
 
 def _two_slopes(call: Call, negative: Any) -> Tensor:
     builder, tensor, slope = call.builder, call.tensor(), np.asarray(negative, float)
+    if not slope.ndim and slope < 1:
+        return builder.add(Leaky(float(slope)), tensor)
+    if (slope <= 1).all():
+        return larger(builder, tensor, scale(builder, tensor, slope))
     return builder.add(Sum(), scale(builder, tensor, slope), scale(builder, builder.add(Relu(), tensor), 1 - slope))
 
 
@@ -182,9 +256,9 @@ READERS: dict[str, Reader] = {
     "Add": _read_sum,
     "Sum": _read_sum,
     "Sub": _read_sub,
-    "Mul": _read_mul,
+    "Mul": lambda call: times(call.builder, *_operands(call)),
     "Div": _read_div,
-    "Neg": lambda call: scale(call.builder, call.tensor(), -np.ones(())),
+    "Neg": lambda call: negated(call.builder, call.tensor()),
     "BatchNormalization": _read_batch_norm,
     "Clip": _read_clip,
     "Max": lambda call: _read_extreme(call, 1),
@@ -192,4 +266,6 @@ READERS: dict[str, Reader] = {
     "Abs": lambda call: _two_slopes(call, -1),
     "LeakyRelu": lambda call: _two_slopes(call, call.attribute("alpha", 0.01)),
     "PRelu": _read_prelu,
+    "HardSigmoid": lambda call: _read_hard_sigmoid(call, call.attribute("alpha", 0.2), call.attribute("beta", 0.5)),
+    "HardSwish": lambda call: multiply(call.builder, call.tensor(), _read_hard_sigmoid(call, 1 / 6, 0.5)),
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
@@ -11,7 +12,7 @@ from lipjax.lipschitz.rounding import HIGHEST
 from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.graph import Affine, Emit, Tensor, Weights
 from lipjax.verifier.operators.reading import Call, Reader
-from lipjax.verifier.operators.windows import read_window, unfold
+from lipjax.verifier.operators.windows import folded, read_window, unfold
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Conv(Sliding):
     """The weight is [outputs, inputs / groups, *kernel]."""
 
     groups: int = 1
+    takes_a_bias = False
 
     def linear(self, weight: Any, *inputs: Array) -> Array:
         # One product over the windows: FFT or Winograd kernels would void the rounding bound.
@@ -59,6 +61,40 @@ class Conv(Sliding):
         return emit("Conv", *inputs, weights.weight, *bias, group=self.groups, **self.geometry.onnx_attributes())
 
 
+@dataclass(frozen=True)
+class ConvTranspose(Affine):
+    """The transpose of the convolution with this window. The weight is [inputs, outputs / groups, *kernel]."""
+
+    geometry: Window
+    groups: int = 1
+    takes_a_bias = False
+
+    def linear(self, weight: Any, *inputs: Array) -> Array:
+        (n, _, *positions, lanes), window = inputs[0].shape, self.geometry
+        spatial = (np.array(positions) - 1) * window.stride + window.reach - window.before - window.after
+        matrices = weight.reshape(self.groups, len(weight) // self.groups, -1)
+        grouped = inputs[0].reshape(n, *matrices.shape[:2], -1)
+        if n == self.groups == 1:
+            columns = jnp.matmul(matrices[0].T, grouped[0, 0], precision=HIGHEST)
+        else:
+            columns = jnp.einsum("gio,ngib->ngob", matrices, grouped, precision=HIGHEST)
+        return folded(
+            columns.reshape(n, self.groups * weight.shape[1], window.taps, -1, lanes), window, tuple(spatial.tolist())
+        )
+
+    def roundings(self, weight: Any, *magnitudes: Array) -> Any:
+        return len(weight) // self.groups * self.geometry.overlap + 2
+
+    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
+        return weight[0].size
+
+    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
+        bias, after = [] if weights.bias is None else [weights.bias.ravel()], np.array(self.geometry.after)
+        attributes = self.geometry._replace(after=tuple(np.maximum(after, 0).tolist())).onnx_attributes()
+        attributes["output_padding"] = np.maximum(-after, 0).tolist()
+        return emit("ConvTranspose", *inputs, weights.weight, *bias, group=self.groups, **attributes)
+
+
 def _read_conv(call: Call) -> Tensor:
     tensor, weight, bias, groups = call.tensor(), call.constant(1), call.constant(2, None), call.attribute("group", 1)
     kernel = weight.shape[2:]
@@ -71,4 +107,15 @@ def _read_conv(call: Call) -> Tensor:
     return call.builder.add(Conv(window, groups), tensor, weight=weight, bias=bias)
 
 
-READERS: dict[str, Reader] = {"Conv": _read_conv}
+def _read_transposed(call: Call) -> Tensor:
+    tensor, weight, bias, groups = call.tensor(), call.constant(1), call.constant(2, None), call.attribute("group", 1)
+    call.require("auto_pad", "NOTSET")
+    if tuple(call.attribute("kernel_shape", kernel := weight.shape[2:])) != kernel or len(weight) != tensor.shape[1]:
+        raise LipjaxError(f"a weight of shape {weight.shape} does not fit {tensor.shape} or its kernel_shape")
+    window = read_window(call, kernel)
+    window = window._replace(after=tuple(np.subtract(window.after, call.attribute("output_padding", 0)).tolist()))
+    bias = None if bias is None else bias.reshape(1, -1, *[1] * len(kernel))
+    return call.builder.add(ConvTranspose(window, groups), tensor, weight=weight, bias=bias)
+
+
+READERS: dict[str, Reader] = {"Conv": _read_conv, "ConvTranspose": _read_transposed}

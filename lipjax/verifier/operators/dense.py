@@ -1,4 +1,4 @@
-"""Products with a constant matrix."""
+"""Products of matrices."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,13 +12,17 @@ from lipjax.lipschitz.rounding import HIGHEST
 from lipjax.verifier.geometry import Shape
 from lipjax.verifier.graph import Affine, Builder, Emit, Graph, Tensor, Weights
 from lipjax.verifier.operators.arithmetic import add, scale
+from lipjax.verifier.operators.moves import constant, reshape, swap_last_axes, with_rank
+from lipjax.verifier.operators.products import MatrixProduct
 from lipjax.verifier.operators.reading import Call, Reader, Value
-from lipjax.verifier.operators.shaping import reshape, swap_last_axes
 
 
 @dataclass(frozen=True)
 class Dense(Affine):
     """It maps the last axis. The weight is [outputs, inputs]."""
+
+    fused: int = 0
+    """Further terms that a run may add in the same sum."""
 
     def linear(self, weight: Any, *inputs: Array) -> Array:
         *leading, size, lanes = inputs[0].shape
@@ -28,7 +32,7 @@ class Dense(Affine):
 
     def roundings(self, weight: Any, *magnitudes: Array) -> Any:
         # Adding the zero of a dead ReLU is exact.
-        return jnp.sum(magnitudes[0] != 0, axis=-2, keepdims=True, dtype=jnp.float32) + 4
+        return jnp.sum(magnitudes[0] != 0, axis=-2, keepdims=True, dtype=jnp.float32) + (4 + self.fused)
 
     def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
         return len(weight)
@@ -66,13 +70,19 @@ def followed_by(graph: Graph, matrix: Any, offset: Any = None) -> Graph:
     return builder.finish(builder.add(Dense(), flat, weight=matrix, bias=None if offset is None else offset[None]))
 
 
-def _product(builder: Builder, left: Value, right: Value) -> Tensor:
-    if isinstance(left, Tensor) == isinstance(right, Tensor):
-        raise LipjaxError("one of its factors must be a constant")
+def _of_two_tensors(builder: Builder, left: Tensor, right: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(left.shape[:-2], right.shape[:-2]) + left.shape[-2:-1]
+    shape += right.shape[-1:] if len(right.shape) > 1 else ()
+    right = right if len(right.shape) > 1 else reshape(builder, right, (*right.shape, 1))
+    factors = (with_rank(builder, x, max(len(left.shape), len(right.shape))) for x in (left, right))
+    return reshape(builder, builder.add(MatrixProduct(), *factors), shape)
+
+
+def matrix_product(builder: Builder, left: Value, right: Value) -> Tensor:
+    if all(isinstance(x, Tensor) or np.prod(x.shape[:-2]) != 1 for x in (left, right)):
+        return _of_two_tensors(builder, *(x if isinstance(x, Tensor) else constant(builder, x) for x in (left, right)))
     tensor, matrix = (left, right) if isinstance(left, Tensor) else (right, left)
     assert isinstance(tensor, Tensor) and isinstance(matrix, np.ndarray)
-    if np.prod(matrix.shape[:-2]) != 1:
-        raise LipjaxError("a stack of constant matrices is not supported")
     shape = np.broadcast_shapes(left.shape[:-2], right.shape[:-2]) + left.shape[-2:-1]
     shape += right.shape[-1:] if len(right.shape) > 1 else ()
     matrix = matrix.reshape(matrix.shape[-2:])
@@ -86,7 +96,7 @@ def _product(builder: Builder, left: Value, right: Value) -> Tensor:
 def _read_matmul(call: Call) -> Tensor:
     left, right = call.inputs
     assert left is not None and right is not None
-    return _product(call.builder, left, right)
+    return matrix_product(call.builder, left, right)
 
 
 def _read_gemm(call: Call) -> Tensor:
@@ -101,7 +111,7 @@ def _read_gemm(call: Call) -> Tensor:
             factors.append(swap_last_axes(builder, value) if flip else value)
         else:
             factors.append(value.T if flip else value)
-    product, offset = _product(builder, *factors), call.inputs[2] if len(call.inputs) > 2 else None
+    product, offset = matrix_product(builder, *factors), call.inputs[2] if len(call.inputs) > 2 else None
     # Not folded into the matrix, since a run's product may overflow or underflow before it is scaled.
     product = product if alpha == 1 else scale(builder, product, np.array(alpha))
     if offset is None:

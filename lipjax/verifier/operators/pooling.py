@@ -1,6 +1,7 @@
 """Average and max pooling, and sums over whole axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,12 @@ from lipjax.errors import LipjaxError
 from lipjax.lipschitz.accuracy import accuracy
 from lipjax.runtime.primitives import pairwise_sum
 from lipjax.verifier.geometry import Shape, Window
-from lipjax.verifier.graph import Affine, Emit, Operator, Tensor, Weights
+from lipjax.verifier.graph import Affine, Builder, Emit, Operator, Tensor, Weights
 from lipjax.verifier.operators.activations import Sqrt, Square
-from lipjax.verifier.operators.arithmetic import scale
+from lipjax.verifier.operators.arithmetic import negated, scale
 from lipjax.verifier.operators.convolution import Sliding
+from lipjax.verifier.operators.moves import reshape, transposed
 from lipjax.verifier.operators.reading import Call, Reader
-from lipjax.verifier.operators.shaping import reshape
 from lipjax.verifier.operators.windows import read_window, sources, unfold
 
 
@@ -128,16 +129,34 @@ def _read_global(call: Call, operator: type[AveragePool] | type[MaxPool]) -> Ten
     return call.builder.add(operator(Window.plain(spatial, spatial)), call.tensor())
 
 
-def _read_reduction(call: Call, tensor: Tensor, mean: bool = False) -> Tensor:
+def mean_over(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
+    total = builder.add(SumAxes(axes), tensor)
+    return scale(builder, total, np.array(math.prod(total.shape) / math.prod(tensor.shape)))
+
+
+def sum_over(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
+    return builder.add(SumAxes(axes), tensor)
+
+
+def largest_over(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
+    others = [axis for axis in range(len(tensor.shape)) if axis not in axes]
+    count = math.prod(tensor.shape[axis] for axis in axes)
+    rows = reshape(builder, transposed(builder, tensor, [*others, *axes]), (1, -1, count))
+    largest = builder.add(MaxPool(Window.plain((count,))), rows)
+    return reshape(builder, largest, [1 if axis in axes else length for axis, length in enumerate(tensor.shape)])
+
+
+def least_over(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
+    return negated(builder, largest_over(builder, negated(builder, tensor), axes))
+
+
+def _read_reduction(call: Call, tensor: Tensor, reduced: Callable[..., Tensor] = sum_over) -> Tensor:
     rank = len(tensor.shape)
     keep, skip_if_empty = call.attribute("keepdims", 1), call.attribute("noop_with_empty_axes", 0)
     axes = np.lib.array_utils.normalize_axis_tuple([int(axis) for axis in call.setting("axes", 1, [])], rank)
     if not axes and skip_if_empty:
         return tensor
-    axes = axes or tuple(range(rank))
-    total = call.builder.add(SumAxes(axes), tensor)
-    if mean:
-        total = scale(call.builder, total, np.array(math.prod(total.shape) / math.prod(tensor.shape)))
+    total = reduced(call.builder, tensor, axes := axes or tuple(range(rank)))
     remaining = [length for axis, length in enumerate(total.shape) if axis not in axes]
     return total if keep else reshape(call.builder, total, remaining)
 
@@ -154,6 +173,8 @@ READERS: dict[str, Reader] = {
     "GlobalAveragePool": lambda call: _read_global(call, AveragePool),
     "GlobalMaxPool": lambda call: _read_global(call, MaxPool),
     "ReduceSum": lambda call: _read_reduction(call, call.tensor()),
-    "ReduceMean": lambda call: _read_reduction(call, call.tensor(), mean=True),
+    "ReduceMean": lambda call: _read_reduction(call, call.tensor(), mean_over),
+    "ReduceMax": lambda call: _read_reduction(call, call.tensor(), largest_over),
+    "ReduceMin": lambda call: _read_reduction(call, call.tensor(), least_over),
     "ReduceL2": _read_length,
 }

@@ -1,6 +1,6 @@
 """What a family of operators sees of one ONNX node."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from lipjax.errors import LipjaxError
 from lipjax.verifier.graph import Builder, Tensor
+from lipjax.verifier.operators.moves import constant
 
 Value = Tensor | np.ndarray
 """What depends on the network's input, or a constant."""
@@ -24,6 +25,16 @@ class Call:
     unread: dict[str, Any]
     opset: int
     n_outputs: int
+    kinds: Sequence[Any] = ()
+    """The type of each input."""
+    kind: Any = None
+    """That of the outputs, where it is not the first input's."""
+
+    def __post_init__(self) -> None:
+        self.attributes = dict(self.unread)
+
+    def lifted(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else constant(self.builder, value)
 
     def attribute(self, name: str, default: Any = REQUIRED) -> Any:
         value = self.unread.pop(name, default)

@@ -1,104 +1,21 @@
-"""Operators that only move values: reshaping, transposing, slicing, padding and joining."""
+"""The ONNX operators that only move values: reshaping, transposing, slicing, padding and joining."""
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from lipjax.errors import LipjaxError
-from lipjax.verifier.geometry import Shape, Window, pointwise
-from lipjax.verifier.graph import Affine, Builder, Emit, Tensor, Weights
+from lipjax.verifier.geometry import Shape
+from lipjax.verifier.graph import Builder, Tensor
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
-from lipjax.verifier.operators.arithmetic import add, scale
+from lipjax.verifier.operators.arithmetic import masked
+from lipjax.verifier.operators.moves import ZERO, Concat, broadcast, constant, reshape, take, transposed
 from lipjax.verifier.operators.reading import Call, Reader, Value
-
-ZERO = -1
-_FLOAT, _DOUBLE = 1, 11
-
-
-@dataclass(frozen=True)
-class Reshape(Affine):
-    shape: Shape
-
-    def linear(self, weight: Any, *inputs: Array) -> Array:
-        return inputs[0].reshape(*self.shape, inputs[0].shape[-1])
-
-    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
-        # Other verifiers run a whole batch through the first axis.
-        shape = (-1, *self.shape[1:]) if self.shape[:1] == (1,) else self.shape
-        return emit("Reshape", *inputs, np.array(shape, np.int64))
-
-
-@dataclass(frozen=True)
-class Transpose(Affine):
-    order: Shape
-
-    def linear(self, weight: Any, *inputs: Array) -> Array:
-        return inputs[0].transpose(*self.order, len(self.order))
-
-    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
-        return emit("Transpose", *inputs, perm=list(self.order))
-
-
-@dataclass(frozen=True)
-class Take(Affine):
-    """Picks places along one axis. ZERO stands for a zero."""
-
-    axis: int
-    places: Shape
-    rank: int
-
-    def linear(self, weight: Any, *inputs: Array) -> Array:
-        (values,), places = inputs, np.array(self.places)
-        real = np.flatnonzero(places != ZERO)
-        if len(real) and (np.diff(real) == 1).all() and (np.diff(places[real]) == 1).all():
-            part = jax.lax.slice_in_dim(values, places[real[0]], places[real[-1]] + 1, axis=self.axis)
-            ends = (int(real[0]), len(places) - 1 - int(real[-1]))
-            return jnp.pad(part, [ends if axis == self.axis else (0, 0) for axis in range(values.ndim)])
-        outside = np.where(places == ZERO, values.shape[self.axis], places)
-        return jnp.take(values, outside, axis=self.axis, mode="fill", fill_value=0)
-
-    def fan_out(self, weight: Any, output: Shape, *inputs: Shape) -> int:
-        return int(np.bincount(np.array(self.places) + 1)[1:].max(initial=1))
-
-    def window(self, weight: Any, *inputs: Shape) -> Window | None:
-        return pointwise(inputs[0]) if self.axis == 1 else None
-
-    def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
-        picked = emit("Gather", *inputs, np.maximum(np.array(self.places, np.int64), 0), axis=self.axis)
-        if ZERO not in self.places:
-            return picked
-        mask = np.float32(np.array(self.places) != ZERO)
-        return emit("Mul", picked, mask.reshape(-1, *[1] * (self.rank - self.axis - 1)))
-
-
-def reshape(builder: Builder, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    """One length may be -1."""
-    known = -math.prod(shape) or 1
-    shape = tuple(math.prod(tensor.shape) // known if length == -1 else int(length) for length in shape)
-    return tensor if shape == tensor.shape else builder.add(Reshape(shape), tensor)
-
-
-def swap_last_axes(builder: Builder, tensor: Tensor) -> Tensor:
-    rank = len(tensor.shape)
-    return builder.add(Transpose((*range(rank - 2), rank - 1, rank - 2)), tensor)
-
-
-def take(builder: Builder, tensor: Tensor, axis: int, places: Any) -> Tensor:
-    places = tuple(np.asarray(places).tolist())
-    if places == tuple(range(tensor.shape[axis])):
-        return tensor
-    if not places:
-        raise LipjaxError("its output is empty")
-    return builder.add(Take(axis, places, len(tensor.shape)), tensor)
 
 
 def _axis(call: Call, axis: Any) -> int:
@@ -128,7 +45,7 @@ def unsqueezed(call: Call, shape: Shape) -> Shape:
 
 def _read_transpose(call: Call) -> Tensor:
     order = call.attribute("perm", range(len(call.tensor().shape))[::-1])
-    return call.builder.add(Transpose(tuple(_axis(call, axis) for axis in order)), call.tensor())
+    return transposed(call.builder, call.tensor(), [_axis(call, axis) for axis in order])
 
 
 def slice_places(call: Call, shape: Shape) -> Iterator[tuple[int, range]]:
@@ -172,28 +89,24 @@ def _read_pad(call: Call) -> Tensor:
         places = places[max(-before, 0) : len(places) - max(-after, 0)]
         tensor = take(call.builder, tensor, _axis(call, axis), places)
         filled = filled | np.moveaxis(np.reshape(places == ZERO, [-1] + [1] * (filled.ndim - 1)), 0, axis)
-    return scale(call.builder, tensor, np.ones(()), filled * value.item()) if value.any() and filled.any() else tensor
+    return masked(call.builder, tensor, ~filled, value.reshape(())) if value.any() and filled.any() else tensor
 
 
-def _read_concat(call: Call) -> Value:
-    parts = [part for part in call.inputs if part is not None]
-    axis = normalize_axis_index(call.attribute("axis"), len(parts[0].shape))
-    total, start = sum(part.shape[axis] for part in parts), 0
-    spread: list[Value] = []
-    for part in parts:
-        ends = (start, total - start - part.shape[axis])
-        if isinstance(part, Tensor):
-            places = np.pad(np.arange(part.shape[axis]), ends, constant_values=ZERO)
-            spread.append(take(call.builder, part, axis, places))
-        else:
-            spread.append(np.pad(part, [ends if index == axis else (0, 0) for index in range(part.ndim)]))
-        start += part.shape[axis]
-    return reduce(lambda a, b: add(call.builder, a, b), sorted(spread, key=lambda x: not isinstance(x, Tensor)))
+def concatenated(builder: Builder, parts: Sequence[Value], axis: int) -> Tensor:
+    tensors = [part if isinstance(part, Tensor) else constant(builder, part) for part in parts]
+    return builder.add(Concat(axis), *tensors) if tensors[1:] else tensors[0]
 
 
-def _read_expand(call: Call) -> Tensor:
-    shape = np.broadcast_shapes(call.tensor().shape, tuple(call.constant(1)))
-    return scale(call.builder, call.tensor(), np.broadcast_to(1.0, shape))
+def _read_concat(call: Call) -> Tensor:
+    parts = [part for part in call.inputs if part is not None and 0 not in part.shape]
+    return concatenated(call.builder, parts, normalize_axis_index(call.attribute("axis"), len(parts[0].shape)))
+
+
+def _read_tile(call: Call) -> Tensor:
+    tensor = call.tensor()
+    for axis, (length, count) in enumerate(zip(tensor.shape, call.constant(1), strict=True)):
+        tensor = take(call.builder, tensor, axis, np.arange(min(length * int(count), MAX_TENSOR_SIZE + 1)) % length)
+    return tensor
 
 
 def _read_dropout(call: Call) -> Tensor:
@@ -205,12 +118,6 @@ def _read_dropout(call: Call) -> Tensor:
     return call.tensor()
 
 
-def _read_cast(call: Call) -> Tensor:
-    call.require("to", _FLOAT, _DOUBLE)
-    call.attribute("saturate", None)  # It concerns only 8-bit floats.
-    return scale(call.builder, call.tensor(), np.ones(()))  # A cast may round, as this node is allowed to.
-
-
 def _read_shape(call: Call) -> np.ndarray:
     return np.array(call.tensor().shape[call.attribute("start", 0) : call.attribute("end", None)], np.int64)
 
@@ -218,7 +125,6 @@ def _read_shape(call: Call) -> np.ndarray:
 READERS: dict[str, Reader] = {
     "Identity": lambda call: call.tensor(),
     "Dropout": _read_dropout,
-    "Cast": _read_cast,
     "Shape": _read_shape,
     "Reshape": _read_reshape,
     "Flatten": _read_flatten,
@@ -230,5 +136,6 @@ READERS: dict[str, Reader] = {
     "Split": _read_split,
     "Pad": _read_pad,
     "Concat": _read_concat,
-    "Expand": _read_expand,
+    "Expand": lambda call: broadcast(call.builder, call.tensor(), call.constant(1).tolist()),
+    "Tile": _read_tile,
 }

@@ -11,8 +11,8 @@ from lipjax.errors import LipjaxError
 from lipjax.verifier.geometry import Window
 from lipjax.verifier.graph import Tensor
 from lipjax.verifier.operators.convolution import Conv
+from lipjax.verifier.operators.moves import Transpose, reshape
 from lipjax.verifier.operators.reading import Call, Reader
-from lipjax.verifier.operators.shaping import Transpose, reshape
 
 _LONGEST_FRAME = 4096
 

@@ -3,12 +3,11 @@
 import math
 from functools import lru_cache
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
-from lipjax.runtime.primitives import linear_map, look_up, unfused
+from lipjax.verifier.gathers import collected, spread
 from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.reading import Call
@@ -27,43 +26,18 @@ def sources(window: Window, spatial: Shape) -> np.ndarray:
     return np.where(inside, np.ravel_multi_index(tuple(places), spatial, mode="clip"), -1)
 
 
-@lru_cache(256)
-def _readers(window: Window, spatial: Shape) -> np.ndarray:
-    """The inverse of `sources`, as [overlap, places]."""
-    flat = sources(window, spatial).ravel()
-    order = np.argsort(flat, kind="stable")[(flat < 0).sum() :]
-    rank = np.arange(len(order)) - np.searchsorted(flat[order], flat[order])
-    readers = np.full((rank.max(initial=0) + 1, math.prod(spatial)), -1)
-    readers[rank, flat[order]] = order
-    return readers
-
-
-def _gather(values: Array, places: np.ndarray) -> Array:
-    """[channels, n, batch] to [channels, *places.shape, batch], with zeros for negative places."""
-    channels, size, lanes = values.shape
-    first = (np.arange(channels, dtype=np.int32) * size).reshape(-1, *[1] * places.ndim)
-    rows = look_up(unfused(values).reshape(-1, lanes), jnp.add(first, np.maximum(places, 0).astype(np.int32)[None]))
-    return rows * (places >= 0).astype(np.float32)[None, ..., None] if (places < 0).any() else rows
-
-
-def _unfold(values: Array, window: Window, spatial: Shape) -> Array:
-    """[channels, places, batch] to [channels, taps * positions, batch]."""
-    return _gather(values, sources(window, spatial)).reshape(len(values), -1, values.shape[-1])
-
-
-def _fold(columns: Array, window: Window, spatial: Shape) -> Array:
-    """The transpose of `_unfold`. JAX's own would be a scatter, which is much slower."""
-    gathered = _gather(columns, _readers(window, spatial))
-    if gathered.shape[1] > 32:
-        return gathered.sum(axis=1)
-    return sum((gathered[:, reader] for reader in range(1, gathered.shape[1])), gathered[:, 0])
-
-
 def unfold(values: Array, window: Window) -> Array:
     """[N, C, *spatial, batch] to [N, C, taps, *positions, batch], with zeros in the padding."""
     n, channels, *spatial, lanes = values.shape
-    columns = linear_map(values.reshape(n * channels, -1, lanes), _unfold, _fold, window, tuple(spatial))
+    columns = spread(values.reshape(n * channels, -1, lanes), sources, window, tuple(spatial))
     return columns.reshape(n, channels, window.taps, *window.positions(tuple(spatial)), lanes)
+
+
+def folded(columns: Array, window: Window, spatial: Shape) -> Array:
+    """The transpose of `unfold`: [N, C, taps, positions, batch] to [N, C, *spatial, batch]."""
+    n, channels, *_, lanes = columns.shape
+    values = collected(columns.reshape(n * channels, -1, lanes), math.prod(spatial), sources, window, spatial)
+    return values.reshape(n, channels, *spatial, lanes)
 
 
 def read_window(call: Call, kernel: Shape) -> Window:

@@ -63,18 +63,26 @@ class Attack:
         self._problem, self._rng = problem, np.random.default_rng(0)
         self.lanes = int(np.clip(1 << (2**17 // sum(map(math.prod, problem.graph.shapes))).bit_length(), 16, 256))
         self._closest = np.full(problem.clauses.shape[1], -np.inf)
-        self._rounds = 0
+        self._rounds, self._first_box = 0, -self.lanes
+
+    def try_every_box(self) -> None:
+        """At its middle, if one round does not reach them all."""
+        problem, count = self._problem, self._problem.lower.shape[1]
+        for first in range(self.lanes, count, self.lanes):
+            places = np.arange(first, first + self.lanes) % count
+            problem.try_points(problem.lower[:, places] / 2 + problem.upper[:, places] / 2)
 
     def give_up(self, clauses: np.ndarray) -> None:
         """Leave clauses that are refuted alone."""
         self._closest[clauses] = np.inf
 
     def run(self, boxes: tuple[np.ndarray, np.ndarray] | None = None, starts: np.ndarray | None = None) -> None:
-        """One round in the whole box or in [inputs, n] parts of it, with some lanes beginning at `starts`."""
+        """One round in the next whole boxes or in [inputs, n] parts, with some lanes beginning at `starts`."""
         problem, lanes = self._problem, np.arange(self.lanes)
         problem.deadline.left()
-        boxes_or_whole = boxes or (problem.lower[:, None], problem.upper[:, None])
-        lower, upper = (side[:, lanes % side.shape[1]] for side in boxes_or_whole)
+        self._first_box += self.lanes * (boxes is None)
+        places = lanes + self._first_box * (boxes is None)
+        lower, upper = (side[:, places % side.shape[1]] for side in boxes or (problem.lower, problem.upper))
         order = np.argsort(self._closest, kind="stable")[: max((self._closest < np.inf).sum(), 1)]
         share = self._rng.random(self.lanes) ** (2 if np.isfinite(self._closest[order[0]]) else 1)
         untried = self._closest[order[0]] == -np.inf

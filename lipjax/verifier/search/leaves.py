@@ -23,13 +23,13 @@ def refute_leaf(problem: Problem, relaxation: Relaxation, side: np.ndarray, memb
     rows = relaxation.blank_rows(count)
     rows.side[:], rows.parameter[split] = side[:, None], 0
     rows.weights[constraints, np.arange(len(constraints))] = 1
-    rows.probe[len(constraints) :], rows.sign[len(constraints) :] = split, -side[split]
+    rows.probe[len(constraints) :], rows.sign[len(constraints) :] = split, -np.sign(side[split])
     batches = np.split(np.arange(count), range(relaxation.batch, count, relaxation.batch))
     parts = [relaxation.refine(rows.take(batch), 1, 0) for batch in batches]
     least, slope = np.concatenate([part.bound for part in parts]), np.hstack([part.slope for part in parts]).T
     # In units of the box, from -1 to 1.
-    upper = problem.upper.astype(float)
-    middle, radius = (upper + problem.lower) / 2, (upper - problem.lower) / 2
+    lower, upper = problem.lower[:, 0], problem.upper[:, 0].astype(float)
+    middle, radius = (upper + lower) / 2, (upper - lower) / 2
     matrix = slope * radius
     offset = least + np.abs(matrix).sum(axis=1)
     if not np.isfinite(offset).all():

@@ -48,7 +48,7 @@ class NeuronSearch:
         for clause in clauses:
             members = problem.clauses[:, clause]
             weights = members * (0.05 + (least == least[members].max()))
-            unsplit = np.zeros(len(self._open), np.int8)
+            unsplit = np.zeros(len(self._open), relaxation.side_type)
             self._push(-np.inf, clause, unsplit, relaxation.neurons.choice[self._open], weights / weights.sum())
 
     @property
@@ -56,9 +56,9 @@ class NeuronSearch:
         return not self._waiting
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether a domain that cannot be split stayed undecided."""
-        return bool(self._stuck)
+    def causes(self) -> set[str]:
+        """Why domains that cannot be split stayed undecided."""
+        return {self._problem.cause_of_a_gap()} if self._stuck else set()
 
     @property
     def open_clauses(self) -> np.ndarray:
@@ -88,7 +88,7 @@ class NeuronSearch:
         if len(undecided) == 0:
             return
         points = refined.point[:, np.resize(undecided[np.argsort(refined.bound[undecided])], relaxation.batch)]
-        self._points = np.clip(np.nan_to_num(points), self._problem.lower[:, None], self._problem.upper[:, None])
+        self._points = np.clip(np.nan_to_num(points), self._problem.lower, self._problem.upper)
         self._problem.try_points(self._points)
         room = (relaxation.batch - len(self._waiting)) // len(undecided)
         depth = int(np.clip(max(room, 1).bit_length() - 1, 1, _MOST_SPLITS_AT_ONCE))
@@ -105,7 +105,7 @@ class NeuronSearch:
         return self.visited > _SOLVER_AFTER and self._solver_seconds < _SOLVER_SHARE * (time.monotonic() - self._start)
 
     def _solve(self, domain: _Domain) -> bool:
-        start, side = time.monotonic(), np.zeros(len(self.importance), np.int8)
+        start, side = time.monotonic(), np.zeros(len(self.importance), domain.side.dtype)
         side[self._open] = domain.side
         refuted = refute_leaf(self._problem, self._relaxation, side, self._problem.clauses[:, domain.clause])
         self._solver_seconds += time.monotonic() - start
@@ -119,8 +119,9 @@ class NeuronSearch:
                 self._stuck.add(domain.clause)
             return
         inherited, weights = refined.parameter[self._open, row], refined.weights[:, row].copy()
-        inherited[chosen] = 0
-        for sides in product((1, -1), repeat=len(chosen)):
+        inherited[chosen[domain.side[chosen] == 0]] = 0
+        halves = [(2 * x, 2 * x + np.sign(x)) if x else (1, -1) for x in domain.side[chosen].tolist()]
+        for sides in product(*halves):
             side = domain.side.copy()
             side[chosen] = sides
             self._push(float(bound), domain.clause, side, inherited, weights)

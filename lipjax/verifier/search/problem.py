@@ -1,7 +1,7 @@
-"""One box of a property, as the searches see it."""
+"""Boxes of a property that share their constraints, as the searches see them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,12 @@ from lipjax.runtime.deadline import Deadline
 from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds.regions import Ball
 from lipjax.verifier.graph import Graph
+from lipjax.verifier.operators.steps import Comparison, Stairs, Winner
 
 _MOST_CHECKS = 4
+_WITHIN_ROUNDING = "a margin is within the error of rounding"
+NOT_FINITE = "a tensor may be NaN or overflow in the box"
+_AT_A_JUMP = "a value is too close to a jump or a tie for rounding to settle it"
 
 
 class Violated(Exception):
@@ -31,7 +35,7 @@ class Problem:
     graph: Graph
     lower: np.ndarray
     upper: np.ndarray
-    """The box in float32, rounded outwards."""
+    """[inputs, boxes] in float32, rounded outwards."""
     clauses: np.ndarray
     """[constraints, clauses]: which constraints each clause has."""
     confirm: Callable[[np.ndarray], Any]
@@ -39,6 +43,24 @@ class Problem:
     deadline: Deadline
     ball: Ball | None = None
     """It narrows the box for the bounds of a search on neurons. Points are still tried anywhere in the box."""
+    strict: np.ndarray | None = None
+    """[constraints]: those that a value of 0 does not meet."""
+
+    def of_box(self, box: int) -> "Problem":
+        return replace(self, lower=self.lower[:, box, None], upper=self.upper[:, box, None])
+
+    def free_inputs(self) -> np.ndarray:
+        """[free, boxes]: the places that can be split, filled up with others so that all boxes have as many."""
+        is_free = self.upper > np.nextafter(self.lower, np.inf)
+        return np.argsort(~is_free, axis=0, kind="stable")[: max(is_free.sum(axis=0).max(), 1)].astype(np.int32)
+
+    def strict_rows(self) -> np.ndarray | None:
+        return self.strict if self.strict is not None and self.strict.any() else None
+
+    def cause_of_a_gap(self) -> str:
+        """Of finite bounds that prove nothing where nothing is left to split."""
+        jumps = any(isinstance(node.operator, Stairs | Comparison | Winner) for node in self.graph.nodes)
+        return _AT_A_JUMP if jumps else _WITHIN_ROUNDING
 
     def worst_of_clauses(self, values: np.ndarray) -> np.ndarray:
         """From [constraints, n] to each clause's largest constraint, as [clauses, n]."""
@@ -52,5 +74,6 @@ class Problem:
         # margin where it computes its own weights.
         has_doubts = any(doubt is not None for weights in self.graph.weights for doubt in weights[2:])
         for index in np.argsort(margins, kind="stable")[:_MOST_CHECKS]:
-            if (has_doubts or margins[index] <= 1e-6) and (witness := self.confirm(points[:, index])) is not None:
+            is_near = margins[index] <= 1e-6 or (has_doubts and index == margins.argmin())
+            if is_near and (witness := self.confirm(points[:, index])) is not None:
                 raise Violated(witness)
