@@ -47,7 +47,7 @@ def transformer(weights: Path) -> Any:
         return Transformer(file)
 
 
-def measure(network: Path, boxes: Path, options: dict[str, str], together: bool) -> dict[str, Any]:
+def measure(network: Path, boxes: Path, options: dict[str, Any], together: bool) -> dict[str, Any]:
     # Imported here, so that the project's own Python can import this file without them.
     import numpy as np
     import onnx
@@ -84,7 +84,7 @@ def measure(network: Path, boxes: Path, options: dict[str, str], together: bool)
         seconds.append(time.perf_counter() - start)
     return {
         "ms_per_box": 1000 * statistics.median(seconds) / count,
-        "mode": f"{', '.join(options.values())}, batch {size}",
+        "mode": f"{options['conv_mode']}, batch {size}",
         "lower": torch.cat(bounds).tolist(),
     }
 
@@ -93,10 +93,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("network", "boxes", "out"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--softmax", action="store_true", help="Try its two bounds of a softmax, and no patches.")
+    parser.add_argument("--softmax", action="store_true", help="Try its two planes for a product, and no patches.")
     arguments = parser.parse_args()
     modes = [{"conv_mode": "patches"}, {"conv_mode": "matrix"}]
-    modes = [modes[1] | {"softmax": way} for way in ("lse", "complex")] if arguments.softmax else modes
+    if arguments.softmax:
+        modes = [modes[1] | {"fixed_reducemax_index": True, "mul": {"middle": middle}} for middle in (False, True)]
     results: list[dict[str, Any]] = []
     for options in modes:
         for together in (False, True):

@@ -57,8 +57,9 @@ def _is_curve(result: Any) -> bool:
 
 
 def _give_models(runs: list[Summary], models: Sequence[Model]) -> None:
+    unnamed = models[0].digest() if len(models) == 1 else None  # What `certify` returns does not name its model.
     for model in models:
-        if not (own := [run for run in runs if run.about.get("model") == model.digest()]):
+        if not (own := [run for run in runs if run.about.get("model", unnamed) == model.digest()]):
             raise LipjaxError(f"no result was made by the model {model.digest()}; give the same bias and advisor too")
         for run in own:
             run.model = model

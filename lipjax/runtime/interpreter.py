@@ -12,13 +12,15 @@ import numpy as np
 from jax.extend.core import Literal
 
 from lipjax.runtime.deadline import time_check
-from lipjax.runtime.primitives import expand_linear_map, linear_map_p
+from lipjax.runtime.primitives import HOST_FORMS, expand_linear_map, linear_map_p
 
 Step = Callable[..., Any]
 
 
 def _dot(left: Any, right: Any, dimension_numbers: Any, **_: Any) -> Any:
     summed, shared = dimension_numbers
+    if summed == ((0,), (0,)) and left.ndim == right.ndim == 2 and not shared[0]:
+        return (right.T @ left).T  # The transpose of a product, which JAX will transpose again.
     free = [[a for a in range(x.ndim) if a not in (*summed[i], *shared[i])] for i, x in enumerate((left, right))]
     batch, size = [left.shape[a] for a in shared[0]], math.prod(left.shape[a] for a in summed[0])
     rows = left.transpose(*shared[0], *free[0], *summed[0]).reshape(*batch, -1, size)
@@ -53,6 +55,12 @@ def _slice(x: Any, start_indices: Any, limit_indices: Any, strides: Any) -> Any:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
+def _updated(x: Any, part: Any, *starts: Any) -> Any:
+    starts, x = np.clip(starts, 0, np.subtract(x.shape, part.shape)), x.copy()
+    x[tuple(map(slice, starts, np.add(starts, part.shape)))] = part
+    return x
+
+
 def _reduction(function: Step) -> Step:
     return lambda x, axes, **_: function(x, axis=tuple(axes)).astype(x.dtype, copy=False)
 
@@ -80,6 +88,7 @@ _WITH_PARAMETERS: dict[str, Step] = {
     "convert_element_type": lambda x, new_dtype, **_: x.astype(new_dtype, copy=False),
     "cumsum": lambda x, axis, reverse: NotImplemented if reverse else np.cumsum(x, axis, x.dtype),
     "dot_general": _dot,
+    "dynamic_update_slice": _updated,
     "gather": _gather,
     "integer_pow": lambda x, y: x**y,
     "iota": lambda dtype, shape, dimension, **_: np.broadcast_to(np.indices(shape, dtype, True)[dimension], shape),
@@ -111,10 +120,16 @@ def _loop(cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int
     return run
 
 
+def _on_host(function: Any, transpose: Any, options: Any) -> Step | None:
+    return HOST_FORMS[function](*options) if function in HOST_FORMS else None
+
+
 def _step(primitive: Any, parameters: dict[str, Any]) -> Step:
     name = primitive.name
     if name == "while":
         return _loop(**parameters)
+    if primitive is linear_map_p and (step := _on_host(**parameters)):
+        return step
     if name in _ELEMENTWISE:
         return _ELEMENTWISE[name]
     if name in _WITH_PARAMETERS:
@@ -182,7 +197,7 @@ class Program:
             name, inputs = equation.primitive.name, [slot_of(atom) for atom in equation.invars]
             if name == "jit" and equation.params["name"] == "unfused":
                 outputs = inputs  # NumPy stores everything.
-            elif equation.primitive is linear_map_p:
+            elif equation.primitive is linear_map_p and not _on_host(**equation.params):
                 expanded = expand_linear_map.trace(equation.invars[0].aval, **equation.params)
                 outputs = self._inline(expanded.jaxpr, inputs, equations)
             elif name in ("jit", "custom_jvp_call", "custom_vjp_call"):

@@ -41,7 +41,7 @@ def unfused(values: Any) -> Any:
 
     def through_loop(values: Any) -> Any:
         opaque_zero = jax.lax.optimization_barrier(jnp.int32(0))
-        return jax.lax.fori_loop(jnp.int32(0), opaque_zero, lambda _, same: jax.tree.map(jnp.negative, same), values)
+        return jax.lax.fori_loop(jnp.int32(0), opaque_zero, lambda _, same: jax.tree.map(lambda x: x + x, same), values)
 
     return jax.lax.platform_dependent(values, cpu=through_loop, default=jax.lax.optimization_barrier)
 
@@ -63,6 +63,10 @@ def linear_map(values: Array, function: Callable[..., Array], transpose: Callabl
     rank, and treat each place of the last axis alike and on its own.
     """
     return linear_map_p.bind(values, function=function, transpose=transpose, options=options)
+
+
+HOST_FORMS: dict[Callable[..., Array], Callable[..., Any]] = {}
+"""For some functions of `linear_map`: from the options to a quicker way in NumPy, or to None."""
 
 
 @partial(jax.jit, static_argnames=("function", "transpose", "options"))

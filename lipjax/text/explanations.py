@@ -18,7 +18,7 @@ _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
 
-class Span(NamedTuple):
+class VotedSpan(NamedTuple):
     """`text[start:end]` adds so many votes to the margin."""
 
     start: int
@@ -52,16 +52,16 @@ class Explanation:
     margin: float
     head_start: float
     advice: float
-    spans: list[Span]
-    words: list[Span]
+    spans: list[VotedSpan]
+    words: list[VotedSpan]
 
 
-def _spans(starts: np.ndarray, ends: np.ndarray, votes: np.ndarray) -> list[Span]:
+def _spans(starts: np.ndarray, ends: np.ndarray, votes: np.ndarray) -> list[VotedSpan]:
     order = np.lexsort((ends, starts))
-    return [Span(*own) for own in zip(*(x[order].tolist() for x in (starts, ends, votes)), strict=True) if own[2]]
+    return [VotedSpan(*own) for own in zip(*(x[order].tolist() for x in (starts, ends, votes)), strict=True) if own[2]]
 
 
-def _by_word(text: str, places: np.ndarray, votes: np.ndarray) -> list[Span]:
+def _by_word(text: str, places: np.ndarray, votes: np.ndarray) -> list[VotedSpan]:
     bounds = np.array([word.span() for word in _WORD.finditer(text)] or [(0, len(text))])
     word = np.maximum(np.searchsorted(bounds[:, 0], places, "right") - 1, 0)
     return _spans(bounds[:, 0], bounds[:, 1], np.bincount(word, votes, len(bounds)))

@@ -36,7 +36,7 @@ def _spread(values: Array, _size: int, places: Places, *settings: Hashable) -> A
     return _gather(values, places(*settings)).reshape(len(values), -1, values.shape[-1])
 
 
-def _collect(columns: Array, size: int, places: Places, *settings: Hashable) -> Array:
+def collect(columns: Array, size: int, places: Places, *settings: Hashable) -> Array:
     """The transpose of `_spread`. JAX's own would be a scatter, which is much slower."""
     gathered = _gather(columns, _readers(size, places, *settings))
     if gathered.shape[1] > 32:
@@ -46,9 +46,9 @@ def _collect(columns: Array, size: int, places: Places, *settings: Hashable) -> 
 
 def spread(values: Array, places: Places, *settings: Hashable) -> Array:
     """[channels, size, batch] to [channels, places, batch]."""
-    return linear_map(values, _spread, _collect, values.shape[1], places, *settings)
+    return linear_map(values, _spread, collect, values.shape[1], places, *settings)
 
 
 def collected(columns: Array, size: int, places: Places, *settings: Hashable) -> Array:
     """Its transpose."""
-    return linear_map(columns, _collect, _spread, size, places, *settings)
+    return linear_map(columns, collect, _spread, size, places, *settings)

@@ -44,7 +44,8 @@ class Property:
 
     @cached_property
     def _corners(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array([case.lower for case in self.cases]), np.array([case.upper for case in self.cases])
+        lower, upper = (np.reshape([case[side] for case in self.cases], (-1, self.n_inputs)) for side in (0, 1))
+        return lower, upper
 
     def distances(self, point: np.ndarray) -> np.ndarray:
         """From each case's box. They are at most 0 inside it."""

@@ -73,7 +73,7 @@ def test_a_bad_keyword_is_refused_before_anything_is_read(keywords, message):
 
 def test_a_report_is_the_same_from_a_file_a_summary_and_tables():
     def page(result):
-        lipjax.report({"news": result}, "report.html")
+        lipjax.report({"news": result}, "report.html", model=NEWS)
         return Path("report.html").read_text()
 
     summary = lipjax.run(NEWS, "in.jsonl", "out.parquet", max_k=2)

@@ -181,7 +181,7 @@ def test_results_gates_and_the_report_count_each_label(suffix, capsys):
         ("summary", lipjax.run(model, "in.jsonl", max_k=2)),
         ("rows", result),
     ):
-        lipjax.report({"run": source}, f"{name}.html")
+        lipjax.report({"run": source}, f"{name}.html", model=model)
     assert Path("file.html").read_text() == Path("summary.html").read_text()
     assert "y, under any padding" in Path("file.html").read_text()
     assert run(["predict", "model", "--text", "abca b"]) == 0

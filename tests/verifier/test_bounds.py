@@ -5,6 +5,7 @@ import pytest
 
 import lipjax
 from lipjax import verifier
+from lipjax.runtime import schedule
 from lipjax.runtime.tiered import tiered
 from lipjax.verifier.bounds import crown
 from lipjax.verifier.bounds.rewriting import for_linear_bounds
@@ -88,6 +89,18 @@ def test_patches_give_the_bounds_of_whole_tensors(shape, make, monkeypatch):
     whole = check(net.model(), tiered(lambda *arguments: quick_crown.__wrapped__(*arguments)), *box)[0]
     # A cone also tightens neurons that are already stable, which can only help later intervals.
     np.testing.assert_allclose(patched, whole, rtol=0.02, atol=1e-3)
+
+
+def test_positions_in_chunks_give_the_same_bounds_where_they_reach_the_output(monkeypatch):
+    net = Net([1, 1, 12, 12])
+    hidden = net.Relu(conv(net, net.Relu(conv(net, net.x, 3, 1, 3, 3, pads=[1] * 4)), 3, 3, 2, 2, pads=[1, 0, 0, 1]))
+    net.Gemm(net.Flatten(hidden), np.eye(3 * 144)[[5, 200]], transB=1)
+    whole = check(net.model(), quick_crown, *(box := boxes(144, [0.02, 0.3])))[0]
+    monkeypatch.setattr(crown, "current_schedule", lambda: schedule.CPU._replace(block_values=2000))
+    monkeypatch.setattr(crown, "_MOST_BLOCKS", 1)
+    monkeypatch.setattr(crown, "_MANY_OUTPUTS", 10)
+    chunked = check(net.model(), tiered(lambda *arguments: quick_crown.__wrapped__(*arguments)), *box)[0]
+    np.testing.assert_allclose(chunked, whole, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -64,7 +64,7 @@ def test_with_each_input_as_the_variable(cases):
                     atol = 1e-5 * max(np.abs(np.nan_to_num(expected, posinf=0, neginf=0)).max(), 1)
                     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=atol, err_msg=case.name)
                 right.update({node.op_type for node in case.model.graph.node})
-    assert set(READERS) - set(right) <= {"Shape"}
+    assert set(READERS) - set(right) <= {"Shape", "And", "Not", "DequantizeLinear"}  # Their cases have no float input.
     assert right.total() > 500
 
 

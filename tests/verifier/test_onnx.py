@@ -60,12 +60,11 @@ def test_the_weights_are_a_pytree_with_true_gradients():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda n: n.Softmax(n.x), "Softmax node 'node0': this operator is not supported"),
+        (lambda n: n.Tan(n.Hardmax(n.x)), "these operators are not supported: Hardmax, Tan"),
         (lambda n: n.Relu(n.x, novel=1), "Relu node 'node0': the attribute novel is not supported"),
         (lambda n: n.Relu(n.x, domain="com.example"), "domain 'com.example'"),
-        (lambda n: n.Mul(n.x, n.Relu(n.x)), "Mul node 'node1': a product of two different tensors"),
-        (lambda n: n.Pow(n.x, 3.0), "only the exponents"),
-        (lambda n: n.Cast(n.x, to=10), "to=10 is not supported"),
+        (lambda n: n.Pow(n.x, n.x), "must be a constant"),
+        (lambda n: n.Cast(n.x, to=10), "a cast to float16 is not supported"),
         (lambda n: n.Conv(n.x, n.normal(2, 3, 2)), "does not fit"),
         (lambda n: n.MaxPool(n.x, kernel_shape=[9]), "does not fit"),
         (lambda n: n.Relu(n.MaxPool(n.x, kernel_shape=[2], outputs=2)[1]), "an output that is not supported"),

@@ -92,12 +92,12 @@ def test_a_planted_violation_is_never_unsat(name, tmp_path):
     assert lipjax.verify(net.save(tmp_path), unsafe, 30, attack=False, branch_on=branch_on).verdict == "sat"
 
 
-@pytest.mark.parametrize("branch_on", ["inputs", "neurons"])
-def test_products_and_curves_are_split_as_often_as_needed(branch_on, tmp_path):
+@pytest.mark.parametrize(("branch_on", "limit"), [("inputs", 0.343), ("neurons", 0.36)])
+def test_products_and_curves_are_split_as_often_as_needed(branch_on, limit, tmp_path):
     net = networks.Net([1, 2])
     angle, length = halves(net)
-    net.Sub(net.Mul(net.Sin(angle), length), net.Mul(length, length))  # At most 1/4.
-    unsafe = networks.write_property(tmp_path, [-3, -1], [3, 1], 1, "(>= Y_0 0.255)")
+    net.Sub(net.Mul(net.Sin(angle), length), net.Mul(angle, 0.5))  # At most 0.3425.
+    unsafe = networks.write_property(tmp_path, [0, -1], [3, 1], 1, f"(>= Y_0 {limit})")
     assert lipjax.verify(net.save(tmp_path), unsafe, 15, attack=False, branch_on=branch_on).verdict == "unsat"
 
 

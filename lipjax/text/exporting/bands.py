@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lipjax.text.exporting.builder import DOUBLE, END, FLOAT, Builder, signed
+from lipjax.text.exporting.builder import DOUBLE, END, FLOAT, OnnxWriter, signed
 from lipjax.text.exporting.tokens import hashed, padded, rows_of, scrambled, taps
 from lipjax.text.hashed_words import WORD_BITS
 from lipjax.text.hashes import GOLDEN, gap_sides, outwards
@@ -16,7 +16,7 @@ from lipjax.text.votes.ngrams import FULL_SCORE, HALF_BAND, NgramVotes
 _MOST_WINDOWS = 2**25
 
 
-def _window_ids(graph: Builder, windows: str, width: int, n_tokens: int) -> str:
+def _window_ids(graph: OnnxWriter, windows: str, width: int, n_tokens: int) -> str:
     """Equal only for equal windows, and 0 for that of only PAD. They are numbered anew before they would overflow."""
     ids, done = None, 0
     while done < width:
@@ -29,7 +29,7 @@ def _window_ids(graph: Builder, windows: str, width: int, n_tokens: int) -> str:
     return ids or ""
 
 
-def _character_rows(graph: Builder, network: NgramVotes, tokens: str, windows: str) -> tuple[str, str]:
+def _character_rows(graph: OnnxWriter, network: NgramVotes, tokens: str, windows: str) -> tuple[str, str]:
     """The states that give the rows of scores and of bands, each as [rows, windows]."""
     width = network.width
     scored = taps(
@@ -43,12 +43,12 @@ def _character_rows(graph: Builder, network: NgramVotes, tokens: str, windows: s
     return graph.Concat(*(states[order - 1] for order in network.orders), axis=0), bands
 
 
-def _word_rows(graph: Builder, pair: Sequence[str], windows: str) -> tuple[str, str]:
+def _word_rows(graph: OnnxWriter, pair: Sequence[str], windows: str) -> tuple[str, str]:
     (whole,), (stems,) = (hashed(graph, [own]) for own in (windows, graph.Div(windows, 2**WORD_BITS)))
     return graph.Concat(whole, stems, list(hashed(graph, pair, are_wide=True))[-1], axis=0), whole
 
 
-def _band_ends(graph: Builder, centres: np.ndarray, rows: str) -> tuple[str, str]:
+def _band_ends(graph: OnnxWriter, centres: np.ndarray, rows: str) -> tuple[str, str]:
     """How far all of a window's bands reach up and down. Two channels share a byte, so the file opens sooner."""
     tops, n_channels = (centres + HALF_BAND).astype(np.uint8), centres.shape[1]
     first, second = (
@@ -67,7 +67,7 @@ def _band_ends(graph: Builder, centres: np.ndarray, rows: str) -> tuple[str, str
     return over_gaps(graph.ReduceMin), graph.Sub(np.float32(2 * HALF_BAND), over_gaps(graph.ReduceMax))
 
 
-def _totals(graph: Builder, network: NgramVotes, unpadded: str, n_tokens: int) -> str:
+def _totals(graph: OnnxWriter, network: NgramVotes, unpadded: str, n_tokens: int) -> str:
     """[channels] doubles. Floats hold every integer on the way exactly."""
     width = network.width
     tokens = padded(graph, unpadded, width, width - 1)
@@ -91,20 +91,20 @@ def _totals(graph: Builder, network: NgramVotes, unpadded: str, n_tokens: int) -
     return graph.MatMul(graph.Sign(graph.Cast(ids, to=DOUBLE)), votes)
 
 
-def _duels(graph: Builder, contest: Duels, totals: str, head_start: np.ndarray) -> str:
+def _duels(graph: OnnxWriter, contest: Duels, totals: str, head_start: np.ndarray) -> str:
     n_classes, one_hot = contest.n_classes, np.eye(contest.n_channels)
     signs = np.stack([contest.standings(one_hot, np.full(len(one_hot), own)) for own in range(n_classes)]) / -2
     ahead = (head_start[:, None] - head_start[None]) / 2 + np.diag(np.full(n_classes, float(END)))
     return graph.ReduceMin(graph.Add(graph.MatMul(totals, signs), ahead), [1], keepdims=0)
 
 
-def radius_of(graph: Builder, lead: Any, per_edit: float, max_k: int) -> str:
+def radius_of(graph: OnnxWriter, lead: Any, per_edit: float, max_k: int) -> str:
     """For each lead, the most edits that leave it positive. Both count in the same unit."""
     is_left = graph.Greater(graph.Unsqueeze(lead, [-1]), per_edit * np.arange(1.0, max_k + 1))
     return graph.ReduceSum(graph.Cast(is_left, to=DOUBLE), [-1], keepdims=0)
 
 
-def band_logits(graph: Builder, network: NgramVotes, tokens: str, n_tokens: int, max_k: int) -> tuple[str, str]:
+def band_logits(graph: OnnxWriter, network: NgramVotes, tokens: str, n_tokens: int, max_k: int) -> tuple[str, str]:
     """The logits, and as doubles the radius: one, or for several labels one for each."""
     totals, contest, step = _totals(graph, network, tokens, n_tokens), network.contest, 1 / network.steps_per_vote
     head_start = np.rint(np.asarray(network.offsets(), float) / step)
@@ -120,5 +120,5 @@ def band_logits(graph: Builder, network: NgramVotes, tokens: str, n_tokens: int,
     return logits, radius_of(graph, least_lead, network.per_edit, max_k)
 
 
-def margin_of(graph: Builder, logits: str) -> str:
+def margin_of(graph: OnnxWriter, logits: str) -> str:
     return graph.MatMul(graph.TopK(logits, [2], outputs=2)[0], [1.0, -1.0])

@@ -18,7 +18,7 @@ def signed(values: Any) -> np.ndarray:
     return np.asarray(values, np.uint32).astype(np.int32).astype(np.int64)
 
 
-class Builder:
+class OnnxWriter:
     """Python's integers become int64. Equal calls give one node."""
 
     def __init__(self, numbers: Iterator[int] | None = None) -> None:
@@ -27,9 +27,9 @@ class Builder:
         self._constants: list[TensorProto] = []
         self._known: dict[Any, Any] = {}
 
-    def branch(self) -> "Builder":
+    def branch(self) -> "OnnxWriter":
         """For a graph inside this one, which can read its values."""
-        return Builder(self._numbers)
+        return OnnxWriter(self._numbers)
 
     def _name(self, value: Any) -> str:
         if isinstance(value, str):

@@ -15,7 +15,7 @@ from lipjax.data.texts import code_points
 from lipjax.errors import LipjaxError, require_range
 from lipjax.text.certificates import DEFAULT_MAX_K, MAX_K
 from lipjax.text.exporting.bands import band_logits, margin_of
-from lipjax.text.exporting.builder import DOUBLE, INT, Builder
+from lipjax.text.exporting.builder import DOUBLE, INT, OnnxWriter
 from lipjax.text.exporting.flags import flag_logits
 from lipjax.text.exporting.tokens import CODE_POINTS, characters, words
 from lipjax.text.hashed_words import HashedWords
@@ -27,7 +27,7 @@ _MOST_BYTES = 2**31 - 2**20
 _CHECKED_TEXTS = 64
 
 
-def _logits(graph: Builder, network: Any, reader: Any, max_k: int) -> tuple[str, str]:
+def _logits(graph: OnnxWriter, network: Any, reader: Any, max_k: int) -> tuple[str, str]:
     if isinstance(network, FlagVotes):
         return flag_logits(graph, network, reader, max_k)
     if not isinstance(network, NgramVotes):
@@ -39,7 +39,7 @@ def _logits(graph: Builder, network: Any, reader: Any, max_k: int) -> tuple[str,
     return band_logits(graph, network, tokens, reader.size, max_k)
 
 
-def _outputs(graph: Builder, model: Any, max_k: int) -> dict[str, tuple[Any, int, list[int]]]:
+def _outputs(graph: OnnxWriter, model: Any, max_k: int) -> dict[str, tuple[Any, int, list[int]]]:
     if not model.labels:
         logits, radius = _logits(graph, model.network, model.alphabet, max_k)
         return {
@@ -65,7 +65,7 @@ def _outputs(graph: Builder, model: Any, max_k: int) -> dict[str, tuple[Any, int
 
 
 def to_onnx_text(model: Any, max_k: int) -> bytes:
-    graph = Builder()
+    graph = OnnxWriter()
     source = helper.make_tensor_value_info(CODE_POINTS, onnx.TensorProto.INT32, ["length"])
     whole = helper.make_model(
         graph.finished(_GRAPH, [source], _outputs(graph, model, max_k)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from lipjax.text.alphabet import PAD, Alphabet
 from lipjax.text.exporting.bands import radius_of
-from lipjax.text.exporting.builder import DOUBLE, FLOAT, INT, Builder
+from lipjax.text.exporting.builder import DOUBLE, FLOAT, INT, OnnxWriter
 from lipjax.text.exporting.tokens import characters, hashed, padded, rows_of, taps
 from lipjax.text.votes.flags import FlagVotes
 
@@ -21,7 +21,7 @@ class _Cast(NamedTuple):
     vote: str
 
 
-def _cast(graph: Builder, network: FlagVotes, tokens: str) -> _Cast:
+def _cast(graph: OnnxWriter, network: FlagVotes, tokens: str) -> _Cast:
     """Here an n-gram is found from its start. One that runs past the text holds PAD, and reads the first row."""
     tables, width = np.asarray(network.tables[...]), network.width
     own, orders = taps(graph, padded(graph, tokens, 0, width), width), np.arange(width)[:, None]
@@ -39,7 +39,7 @@ def _cast(graph: Builder, network: FlagVotes, tokens: str) -> _Cast:
     return _Cast(entry, end, earliest, graph.Cast(graph.Gather(tables.ravel(), entry), to=FLOAT))
 
 
-def _most_removed(graph: Builder, held: str, width: int, stretch: int, budgets: int) -> str:
+def _most_removed(graph: OnnxWriter, held: str, width: int, stretch: int, budgets: int) -> str:
     """As `most_removed`. `held` is [lengths, ends] end to end, and then a 0."""
     size = stretch + width - 1
     apart, order, place = np.ogrid[:width, :width, :size]
@@ -56,7 +56,7 @@ def _most_removed(graph: Builder, held: str, width: int, stretch: int, budgets: 
     return graph.Concat(*most, axis=0)
 
 
-def _radius_when_flagged(graph: Builder, network: FlagVotes, cast: _Cast, scores: str, lead: str, max_k: int) -> str:
+def _radius_when_flagged(graph: OnnxWriter, network: FlagVotes, cast: _Cast, scores: str, lead: str, max_k: int) -> str:
     (width, n_rows), stretch = network.tables.shape, network.stretch
     start, budgets = graph.ArgMax(scores, select_last_index=1), min(max_k, stretch)
     counts = graph.And(graph.LessOrEqual(cast.earliest, start), graph.LessOrEqual(start, cast.end))
@@ -74,7 +74,7 @@ def _radius_when_flagged(graph: Builder, network: FlagVotes, cast: _Cast, scores
     return graph.ReduceSum(graph.Cast(is_left, to=DOUBLE), keepdims=0)
 
 
-def flag_logits(graph: Builder, network: FlagVotes, alphabet: Alphabet, max_k: int) -> tuple[str, str]:
+def flag_logits(graph: OnnxWriter, network: FlagVotes, alphabet: Alphabet, max_k: int) -> tuple[str, str]:
     """The logits and the radius, as doubles. Floats hold every sum of votes exactly."""
     reads_as = np.asarray(network.reads_as[...], int)
     tokens = graph.Gather(reads_as, characters(graph, alphabet, np.append(reads_as != PAD, False)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from lipjax.text.alphabet import PAD, Alphabet
-from lipjax.text.exporting.builder import END, INT, Builder, signed
+from lipjax.text.exporting.builder import END, INT, OnnxWriter, signed
 from lipjax.text.hashed_words import BASE, STEM, WORD_BITS, HashedWords
 from lipjax.text.hashes import GOLDEN
 
@@ -14,11 +14,11 @@ CODE_POINTS = "code_points"
 _LOW_POWERS, _HIGH_POWERS = 2**12, 2**13
 
 
-def padded(graph: Builder, tokens: str, before: int, after: int) -> str:
+def padded(graph: OnnxWriter, tokens: str, before: int, after: int) -> str:
     return graph.Concat(np.full(before, PAD), tokens, np.full(after, PAD), axis=0)
 
 
-def characters(graph: Builder, alphabet: Alphabet, is_read: np.ndarray | None = None) -> str:
+def characters(graph: OnnxWriter, alphabet: Alphabet, is_read: np.ndarray | None = None) -> str:
     """Only the tokens that `is_read` names are kept, by default all but that of a dropped character."""
     points = graph.Clip(graph.Cast(CODE_POINTS, to=INT), 0, len(alphabet.lookup) - 1)
     tokens = graph.Cast(graph.Gather(alphabet.lookup, points), to=INT)
@@ -26,18 +26,18 @@ def characters(graph: Builder, alphabet: Alphabet, is_read: np.ndarray | None = 
     return graph.Compress(tokens, kept, axis=0)
 
 
-def _times_power(graph: Builder, values: str, base: int, exponents: str, factor: int = 1) -> str:
+def _times_power(graph: OnnxWriter, values: str, base: int, exponents: str, factor: int = 1) -> str:
     low = signed([pow(base, exponent, 2**32) for exponent in range(_LOW_POWERS)])
     high = signed([factor * pow(base, _LOW_POWERS * exponent, 2**32) % 2**32 for exponent in range(_HIGH_POWERS)])
     values = graph.times(values, graph.Gather(low, graph.Mod(exponents, _LOW_POWERS)))
     return graph.times(values, graph.Gather(high, graph.Div(exponents, _LOW_POWERS)))
 
 
-def scrambled(graph: Builder, state: str) -> str:
+def scrambled(graph: OnnxWriter, state: str) -> str:
     return graph.BitwiseXor(state, graph.Div(state, 2**15))
 
 
-def words(graph: Builder, reader: HashedWords) -> str:
+def words(graph: OnnxWriter, reader: HashedWords) -> str:
     """As `HashedWords.encode`. A first word of its own spares every step the case of none."""
     flat = graph.Concat([PAD, 1, PAD], characters(graph, reader.characters), [PAD], axis=0)
     is_blank = graph.Equal(flat, PAD)
@@ -56,13 +56,13 @@ def words(graph: Builder, reader: HashedWords) -> str:
     return graph.part(graph.Max(graph.Add(stem, whole), 1), 1, END)
 
 
-def taps(graph: Builder, tokens: str, width: int) -> list[str]:
+def taps(graph: OnnxWriter, tokens: str, width: int) -> list[str]:
     """Token j of every whole window, as [1, windows], for each j."""
     row = graph.Unsqueeze(tokens, [0])
     return [graph.part(row, tap, tap - width + 1 or END, axis=1) for tap in range(width)]
 
 
-def hashed(graph: Builder, ordered: Iterable[str], are_wide: bool = False) -> Iterator[str]:
+def hashed(graph: OnnxWriter, ordered: Iterable[str], are_wide: bool = False) -> Iterator[str]:
     """The state of the hash after each of these taps. Tokens that `are_wide` have more than 16 bits."""
     state = None
     for tap in ordered:
@@ -70,5 +70,5 @@ def hashed(graph: Builder, ordered: Iterable[str], are_wide: bool = False) -> It
         yield (state := graph.times(graph.low_bits(total) if state and are_wide else total, signed(GOLDEN)))
 
 
-def rows_of(graph: Builder, states: str, n_rows: int) -> str:
+def rows_of(graph: OnnxWriter, states: str, n_rows: int) -> str:
     return graph.Div(states, 2**32 // n_rows)

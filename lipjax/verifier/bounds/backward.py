@@ -4,17 +4,18 @@ Coefficients are [neurons, positions, rows, boxes]. Without a cone there is one 
 tensor's. With one, they are a patch's, for each position of the target.
 """
 
+import copy
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from lipjax.runtime.primitives import sum_rows
+from lipjax.runtime.primitives import look_up, sum_rows
 from lipjax.verifier.bounds.cones import Patch, is_box, window_of
 from lipjax.verifier.bounds.intervals import Enclosure, as_range, as_source
 from lipjax.verifier.bounds.regions import Ball, ball_loss
@@ -43,6 +44,11 @@ class Pulled(NamedTuple):
         return self.coefficients.get(
             number, jnp.zeros((math.prod(graph.shapes[number]), *self.bound.shape), jnp.float32)
         )
+
+
+def as_column(values: Array) -> Array:
+    """A tensor's [*shape, boxes] in the layout of its coefficients, without a cone."""
+    return values.reshape(-1, 1, 1, values.shape[-1])
 
 
 def span_of(graph: Graph, known: list[Enclosure], number: int) -> Span:
@@ -81,35 +87,64 @@ class Backward:
         cone: Mapping[int, Patch] | None = None,
         narrowed: Mapping[int, Range] | None = None,
     ) -> None:
-        """Everything that does not depend on the rows is prepared here, outside any loop over them."""
+        """Everything that does not depend on the rows is prepared here, outside any loop over them.
+
+        With a cone, go on with `at`.
+        """
         self._graph, self._cone = graph, cone
-        self._positions = graph.shapes[max(cone)][2:] if cone else ()
         self._noise: dict[int, Array] = {}
         self._lines: dict[int, Lines] = {}
         self._balls: dict[int, Ball] = {}
         self._planes: dict[int, Plane] = {}
+        self._inside: dict[int, Array] = {}
         for number in cone or range(len(known)):
             enclosure = known[number]
             if enclosure.ball:
-                self._balls[number] = Ball(*(self.view(number, part) for part in enclosure.ball))
+                self._balls[number] = enclosure.ball
             elif self._ends_at(number):
                 enclosure = as_source(enclosure.lower, enclosure.upper, enclosure.centre, len(graph.nodes))
             elif isinstance(operator := graph.nodes[number - 1].operator, Activation):
-                span = span_of(graph, known, number)
-                self._lines[number] = Lines(*(self.view(number, part) for part in usual_lines(operator, span)))
+                self._lines[number] = usual_lines(operator, span_of(graph, known, number))
             elif isinstance(operator, Planar):
                 self._planes[number] = plane_of(graph, known, number, narrowed)
             if enclosure.noise is not None:
-                self._noise[number] = self.view(number, enclosure.noise)
+                self._noise[number] = enclosure.noise
+        if not cone:
+            self._lay_out(lambda _, values: as_column(values))
 
     def _ends_at(self, number: int) -> bool:
         return is_box(self._graph, number) if self._cone else number == 0
 
-    def view(self, number: int, values: Array) -> Array:
-        """A tensor's [*shape, boxes] in the layout of its coefficients."""
-        if self._cone:
-            values = unfold(values, self._cone[number].as_window(self._graph.shapes[number][2:], self._positions))
-        return values.reshape(-1, math.prod(self._positions), 1, values.shape[-1])
+    def _lay_out(self, view: Callable[[int, Array], Array]) -> None:
+        self._noise, self._lines, self._balls = (
+            {number: jax.tree.map(partial(view, number), parts) for number, parts in own.items()}
+            for own in (self._noise, self._lines, self._balls)
+        )
+
+    def at(self, positions: Array | None) -> "Backward":
+        """For some flat positions of a cone's target, or for all."""
+        if not (cone := self._cone):
+            return self
+        shapes, places = self._graph.shapes, dict[int, Any]()
+        windows = {n: patch.as_window(shapes[n][2:], shapes[max(cone)][2:]) for n, patch in cone.items()}
+        own = copy.copy(self)
+        own._inside = {}
+        for number, window in windows.items():
+            every = sources(window, shapes[number][2:])
+            places[number] = every if positions is None else look_up(jnp.asarray(every.T, jnp.int32), positions).T
+            if (every < 0).any():
+                own._inside[number] = (places[number] >= 0).astype(np.float32)
+
+        def view(number: int, values: Array) -> Array:
+            count, n_boxes = places[number].shape[1], values.shape[-1]
+            if positions is None:
+                return unfold(values, windows[number]).reshape(-1, count, 1, n_boxes)
+            by_place = values.reshape(shapes[number][1], -1, n_boxes).swapaxes(0, 1)
+            patches = jnp.moveaxis(look_up(by_place, jnp.maximum(places[number], 0)), 2, 0)
+            return (patches * (places[number] >= 0)[None, ..., None]).reshape(-1, count, 1, n_boxes)
+
+        own._lay_out(view)
+        return own
 
     def _shape(self, number: int, patch: Patch | None = None) -> Shape:
         shape = self._graph.shapes[number]
@@ -118,10 +153,9 @@ class Backward:
     def _pull_linear(self, number: int, operator: Affine, coefficients: Array, patch: Patch | None) -> list[Array]:
         graph, lanes = self._graph, coefficients.shape[1:]
         if self._cone:
-            spatial = graph.shapes[number][2:]
-            inside = sources(self._cone[number].as_window(spatial, self._positions), spatial) >= 0
-            if not inside.all():  # The padding is a constant, not an output of this operator.
-                coefficients *= np.tile(np.float32(inside), (graph.shapes[number][1], 1))[..., None, None]
+            if number in self._inside:  # The padding is a constant, not an output of this operator.
+                by_place = coefficients.reshape(graph.shapes[number][1], -1, *lanes)
+                coefficients = by_place * self._inside[number][None, ..., None, None]
             operator = operator.unpadded()
         blanks = [
             jnp.zeros((*self._shape(n, patch), math.prod(lanes)), jnp.float32) for n in graph.nodes[number - 1].inputs

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from lipjax.lipschitz import rounding_allowance
 from lipjax.runtime.primitives import look_up, unfused
 from lipjax.runtime.schedule import current_schedule
-from lipjax.verifier.bounds.backward import Backward, span_of, through_lines
+from lipjax.verifier.bounds.backward import Backward, as_column, span_of, through_lines
 from lipjax.verifier.bounds.cones import cone_of, is_box
 from lipjax.verifier.bounds.forward import Form, first_form, next_form
 from lipjax.verifier.bounds.intervals import Enclosure, all_finite, as_rows, enclose_input, enclose_next
@@ -24,7 +24,7 @@ from lipjax.verifier.operators.arithmetic import Larger, Scale
 from lipjax.verifier.operators.moves import Masked, Reshape, Take, Transpose
 from lipjax.verifier.operators.steps import Comparison, Winner
 
-_FEWEST_UNITS = 8
+_FEWEST_UNITS, _MOST_BLOCKS, _MANY_OUTPUTS = 8, 32, 1024
 _SLOPE_STEP, _MOST_STEPPED = 0.2, 32
 
 
@@ -63,28 +63,29 @@ def _narrowed(old: Enclosure, deviations: Array) -> Enclosure:
     return old._replace(lower=jnp.maximum(old.lower, lower), upper=jnp.minimum(old.upper, upper))
 
 
-def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, is_static: bool) -> Enclosure:
-    """The last known tensor, with CROWN's bounds wherever its reader is not yet linear."""
-    target, old = len(known) - 1, known[-1]
-    cone = cone_of(graph, target)
-    backward, n_boxes = Backward(graph, known, cone), old.lower.shape[-1]
-    # A unit is a channel at all of its positions in a cone, and otherwise one neuron.
-    n_units = graph.shapes[target][1] if cone else math.prod(graph.shapes[target])
-    lower, upper = (side.reshape(n_units, -1, n_boxes) for side in (old.lower, old.upper))
-    n_positions = lower.shape[1]
-    if cone:
-        widest = max(graph.shapes[number][1] * int(patch.size.prod()) for number, patch in cone.items())
-    else:
-        widest = max(map(math.prod, graph.shapes[: target + 1]))
-    fitting = current_schedule().block_values // (widest * n_positions * n_boxes)
-    step = min(n_units, max(1 << max(min(fitting, n_units // 4).bit_length() - 1, 0), _FEWEST_UNITS))
+def _relevant(graph: Graph) -> dict[int, Array]:
+    """Of a network with many outputs, the values that reach the few which its last node reads. It only saves work."""
+    if not graph.nodes or math.prod(graph.shapes[graph.nodes[-1].inputs[0]]) < _MANY_OUTPUTS:
+        return {}
+    found = {len(graph.nodes): jnp.ones((*graph.shapes[-1], 1), jnp.float32)}
+    for number, (operator, inputs) in reversed(list(enumerate(graph.nodes, 1))):
+        parts = [jnp.ones((*graph.shapes[x], 1), jnp.float32) for x in inputs]
+        if number in found and isinstance(operator, Affine):
+            parts = jax.vjp(partial(operator.absolute, graph.weights[number - 1].weight), *parts)[1](found[number])
+        elif number in found and isinstance(operator, Activation):
+            parts = [found[number]]
+        found |= {x: jnp.sign(part + found.get(x, 0)) for x, part in zip(inputs, parts, strict=True)}
+    return found
+
+
+def _bound_units(backward: Backward, target: int, is_open: Array, step: int, is_static: bool) -> Array:
+    """Bounds on the deviations of the open [units, positions, boxes], and on their negatives."""
+    n_units, n_positions, n_boxes = is_open.shape
     # Each position of each box works through its own open units, so stable neurons cost nothing.
-    is_open = reader.is_open(lower, upper) if reader else jnp.ones(lower.shape, bool)
     rank = jnp.where(is_open, jnp.cumsum(is_open, axis=0, dtype=jnp.int32) - 1, -1)
     first_row = step * np.arange(n_positions * n_boxes, dtype=np.int32).reshape(1, n_positions, n_boxes)
 
     def next_units(index: Array, found: Array) -> Array:
-        """Bound the deviations, and their negatives, of the next open units."""
         slot = rank - index * step
         picked = jax.nn.one_hot(slot, step, axis=2, dtype=jnp.float32)
         bound = backward.pull(target, unfused(jnp.concatenate([picked, -picked], axis=2))).bound
@@ -93,8 +94,42 @@ def _tighten(graph: Graph, known: list[Enclosure], reader: Activation | None, is
         return jnp.where(((slot >= 0) & (slot < step))[None], own, found)
 
     count = -(-n_units // step) if is_static else (rank.max() + step) // step
-    unknown = jnp.full((2, *lower.shape), -jnp.inf, jnp.float32)
-    return _narrowed(old, jax.lax.fori_loop(0, count, next_units, unknown))
+    return jax.lax.fori_loop(0, count, next_units, jnp.full((2, *is_open.shape), -jnp.inf, jnp.float32))
+
+
+def _tighten(graph: Graph, known: list[Enclosure], is_wanted: Array, is_static: bool) -> Enclosure:
+    """The last known tensor, with CROWN's bounds where they are wanted."""
+    target, old = len(known) - 1, known[-1]
+    cone, block = cone_of(graph, target), current_schedule().block_values
+    backward, n_boxes = Backward(graph, known, cone), old.lower.shape[-1]
+    # A unit is a channel at all of its positions in a cone, and otherwise one neuron.
+    n_units = graph.shapes[target][1] if cone else math.prod(graph.shapes[target])
+    is_open = is_wanted.reshape(n_units, -1, n_boxes)
+    n_positions = is_open.shape[1]
+    if cone:
+        widest = max(graph.shapes[number][1] * int(patch.size.prod()) for number, patch in cone.items())
+    else:
+        widest = max(map(math.prod, graph.shapes[: target + 1]))
+    fitting = block // (widest * n_positions * n_boxes)
+    step = min(n_units, max(1 << max(min(fitting, n_units // 4).bit_length() - 1, 0), _FEWEST_UNITS))
+    at_once = max(block // (widest * 2 * step * n_boxes), 1)
+    if n_positions <= _MOST_BLOCKS * at_once or is_static:
+        return _narrowed(old, _bound_units(backward.at(None), target, is_open, step, is_static))
+
+    # Positions with as many open units go together, and those with none are never reached.
+    counts = is_open.sum(axis=0).max(axis=1)
+    order = jnp.argsort(-counts).astype(jnp.int32)
+    chunks = jnp.pad(order, (0, -n_positions % at_once), mode="edge").reshape(-1, at_once)
+
+    def next_positions(index: Array, found: Array) -> Array:
+        positions = look_up(chunks, index[None])[0]
+        own = look_up(is_open.swapaxes(0, 1), positions).swapaxes(0, 1)
+        bounds = _bound_units(backward.at(positions), target, own, step, is_static)
+        return jax.lax.dynamic_update_slice_in_dim(found, jnp.moveaxis(bounds, 2, 0), index * at_once, 0)
+
+    unknown = jnp.full((chunks.size, 2, n_units, n_boxes), -jnp.inf, jnp.float32)
+    found = jax.lax.fori_loop(0, ((counts > 0).sum(dtype=jnp.int32) + at_once - 1) // at_once, next_positions, unknown)
+    return _narrowed(old, jnp.moveaxis(look_up(found, jnp.argsort(order).astype(jnp.int32)), 0, 2))
 
 
 def enclose_with_forms(
@@ -114,7 +149,7 @@ def enclose_with_forms(
         if goes_back(operator):
             readers[source] = operator if readers.get(source, operator) == operator else None
     readers |= {len(graph.nodes): None} if with_output else {}
-    known = [enclose_input(graph, region)]
+    known, relevant = [enclose_input(graph, region)], _relevant(graph)
     forms = [] if free is None else [first_form(known[0], free)]
     for number in range(1, len(graph.shapes)):
         known.append(enclose_next(graph, known))
@@ -124,7 +159,9 @@ def enclose_with_forms(
             # Fused from node to node, a long graph would take minutes to compile.
             known[-1], forms[-1] = unfused((_narrowed(known[-1], forms[-1].deviations()), forms[-1]))
         if number in readers and not has_exact_interval(graph, number):
-            known[-1] = _tighten(graph, known, readers[number], is_static)
+            reader, (lower, upper, *_) = readers[number], known[-1]
+            is_wanted = reader.is_open(lower, upper) if reader else jnp.ones(lower.shape, bool)
+            known[-1] = _tighten(graph, known, is_wanted & (relevant.get(number, 1) > 0), is_static)
     return known, forms
 
 
@@ -140,7 +177,7 @@ def _with_stepped_slopes(graph: Graph, known: list[Enclosure]) -> Enclosure:
     """The output again, after each of its bounds has moved its slopes one step up its gradient."""
     backward, output, size = Backward(graph, known), known[-1], graph.n_outputs
     operators = {number: operator for number, (operator, _) in activations_of(graph).items()}
-    spans = {n: Span(*(backward.view(n, part) for part in span_of(graph, known, n))) for n in operators}
+    spans = {n: Span(*map(as_column, span_of(graph, known, n))) for n in operators}
     signs = np.hstack([np.eye(size), -np.eye(size)], dtype=np.float32)[:, None, :, None]
     seed = jnp.broadcast_to(signs, (*signs.shape[:3], output.lower.shape[-1]))
 

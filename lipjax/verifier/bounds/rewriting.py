@@ -72,7 +72,7 @@ def for_linear_bounds(graph: Graph) -> Graph:
 
 
 @dataclass(frozen=True)
-class Share(Activation):
+class Portion(Activation):
     """Any value between 0 and its input, as relu(a + d) - relu(a) is for d."""
 
     def function(self, z: Array) -> Array:
@@ -117,6 +117,6 @@ def by_differences(graph: Graph) -> Graph | None:
         difference = builder.add(
             Sum(subtract=True), *(tensors[graph.nodes[x - 1].inputs[0]] for x in (number, twins[number]))
         )
-        return builder.add(Sum(), tensors[twins[number]], builder.add(Share(), difference))
+        return builder.add(Sum(), tensors[twins[number]], builder.add(Portion(), difference))
 
     return _rebuilt(graph, instead) if relus else None

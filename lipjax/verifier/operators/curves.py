@@ -306,7 +306,7 @@ class Silu(Gated):
         return z * jax.nn.sigmoid(z)
 
     def curvature(self, distance: Array) -> Array:
-        return 0.7 * jnp.exp(-distance / 2)
+        return jnp.minimum(0.51, 1.01 * (2 + distance) * jnp.exp(-distance))
 
     def to_onnx(self, emit: Emit, weights: Weights, *inputs: str) -> str:
         return emit("Mul", *inputs, emit("Sigmoid", *inputs))

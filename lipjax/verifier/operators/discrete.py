@@ -95,9 +95,9 @@ def _read_argmax(call: Call, sign: int) -> Tensor:
     earlier: Any = tensor.number, places
     unsure = 0.0
     while earlier and (own := _along_one_axis(earlier[1], builder.shapes[earlier[0]])) is not None:
-        (number, places), axis, node = earlier, own, builder.nodes[earlier[0] - 1]
-        earlier = traced_back(builder, number, places)
-        if number and sign > 0 and isinstance(node.operator, Softmax) and node.operator.axis == axis and not unsure:
+        (number, places), axis = earlier, own
+        earlier, node = traced_back(builder, number, places), builder.nodes[number - 1] if number else None
+        if node and sign > 0 and isinstance(node.operator, Softmax) and node.operator.axis == axis and not unsure:
             earlier, unsure = (node.inputs[0], places), tie()
     values = Tensor(number, builder.shapes[number])
     pairs = (take(builder, values, axis, own) for own in np.triu_indices(count, 1)[::sign])

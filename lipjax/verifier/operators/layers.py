@@ -69,7 +69,7 @@ def _read_layer_norm(call: Call, centres: bool) -> Tensor:
 
 def _heads(call: Call, position: int, name: str) -> Tensor:
     """As [batch, heads, places, size]."""
-    tensor, count = call.tensor(position), call.attributes.get(name, 1)
+    tensor, count = call.lifted(call.inputs[position]), call.attributes.get(name, 1)
     call.attribute(name, None)
     if len(tensor.shape) == 4:
         return tensor
@@ -98,9 +98,9 @@ def _read_attention(call: Call) -> Tensor:
     # A fused kernel divides by the sum only at the end.
     chances = allowing(builder, builder.add(Softmax(3), scores), 4 * scores.shape[-1])
     output = matrix_product(builder, chances, value)
-    if len(call.tensor().shape) == 4:
+    if len(call.lifted(call.inputs[0]).shape) == 4:
         return output
-    return reshape(builder, transposed(builder, output, (0, 2, 1, 3)), (*call.tensor().shape[:2], -1))
+    return reshape(builder, transposed(builder, output, (0, 2, 1, 3)), (output.shape[0], output.shape[2], -1))
 
 
 class _Cell:

@@ -1,16 +1,21 @@
 """Sliding windows in any number of dimensions, for convolution and pooling."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 
 from lipjax.errors import LipjaxError
-from lipjax.verifier.gathers import collected, spread
+from lipjax.runtime.primitives import HOST_FORMS
+from lipjax.verifier.gathers import collect, collected, spread
 from lipjax.verifier.geometry import Shape, Window
 from lipjax.verifier.onnx_models import MAX_TENSOR_SIZE
 from lipjax.verifier.operators.reading import Call
+
+_FEW_TAPS = 32
 
 
 @lru_cache(256)
@@ -38,6 +43,28 @@ def folded(columns: Array, window: Window, spatial: Shape) -> Array:
     n, channels, *_, lanes = columns.shape
     values = collected(columns.reshape(n * channels, -1, lanes), math.prod(spatial), sources, window, spatial)
     return values.reshape(n, channels, *spatial, lanes)
+
+
+def _folding_by_slices(size: int, places: Any, *settings: Any) -> Callable[[np.ndarray], np.ndarray] | None:
+    """NumPy fuses nothing, so there one sum of slices for each tap is several times as fast as a gather."""
+    if places is not sources or settings[0].taps > _FEW_TAPS or min(*settings[0].before, *settings[0].after) < 0:
+        return None
+    window, spatial = settings
+    positions, ends = window.positions(spatial), np.add(window.before, spatial)
+    starts = np.array(list(np.ndindex(window.kernel))) * window.dilation
+    taps = [tuple(map(slice, x, x + (np.array(positions) - 1) * window.stride + 1, window.stride)) for x in starts]
+
+    def fold(columns: np.ndarray) -> np.ndarray:
+        channels, _, lanes = columns.shape
+        padded = np.zeros((channels, *(ends + window.after), lanes), columns.dtype)
+        for tap, part in zip(taps, columns.reshape(channels, -1, *positions, lanes).swapaxes(0, 1), strict=True):
+            padded[:, *tap] += part
+        return padded[:, *map(slice, window.before, ends)].reshape(channels, size, lanes)
+
+    return fold
+
+
+HOST_FORMS[collect] = _folding_by_slices
 
 
 def read_window(call: Call, kernel: Shape) -> Window:
