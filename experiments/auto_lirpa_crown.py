@@ -61,7 +61,8 @@ def measure(network: Path, boxes: Path, options: dict[str, Any], together: bool)
     count = len(arrays[0])
     size = count if together else 1
     batches = list(zip(*(array.split(size) for array in arrays), strict=True))
-    quirks = {"Reshape": {"fix_batch_size": True}}  # An exported Reshape often names a batch of 1.
+    # An exported Reshape often names a batch of 1. A transformer's computes its shape, which the quirk would break.
+    quirks = {} if "mul" in options else {"Reshape": {"fix_batch_size": True}}
     is_onnx, opener = network.suffix != ".npz", gzip.open if network.suffix == ".gz" else open
     model = (
         ConvertModel(onnx.load(opener(network, "rb")), experimental=True, quirks=quirks)

@@ -30,7 +30,9 @@ def compared(
         file, out = Path(folder) / "boxes.npz", Path(folder) / "out.json"
         np.savez(file, **boxes)
         subprocess.run(
-            [python, Path(__file__).with_name("auto_lirpa_crown.py"), network, file, out, *flags], check=True
+            [python, Path(__file__).with_name("auto_lirpa_crown.py"), network, file, out, *flags],
+            check=True,
+            stdout=subprocess.DEVNULL,
         )
         modes = json.loads(out.read_text())
     best = np.fmax.reduce([np.min(mode["lower"], axis=1) for mode in modes])

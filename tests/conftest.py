@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import lipjax
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(200_000)  # As in the command. The collector would take a third of the time of tracing.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -108,16 +108,16 @@ _WITH_PARAMETERS: dict[str, Step] = {
 }
 
 
-def _loop(cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int) -> Step:
-    goes_on, body, n_fixed = Program(cond_jaxpr), Program(body_jaxpr), cond_nconsts + body_nconsts
+class _Loop:
+    def __init__(self, cond_jaxpr: Any, cond_nconsts: int, body_jaxpr: Any, body_nconsts: int) -> None:
+        self._goes_on, self._body = Program(cond_jaxpr), Program(body_jaxpr)
+        self._first, self._last, self.length = cond_nconsts, cond_nconsts + body_nconsts, len(self._body)
 
-    def run(*values: Any) -> Sequence[Any]:
-        state: Sequence[Any] = values[n_fixed:]
-        while goes_on(*values[:cond_nconsts], *state)[0]:
-            state = body(*values[cond_nconsts:n_fixed], *state)
+    def __call__(self, *values: Any) -> Sequence[Any]:
+        state: Sequence[Any] = values[self._last :]
+        while self._goes_on(*values[: self._first], *state)[0]:
+            state = self._body(*values[self._first : self._last], *state)
         return state
-
-    return run
 
 
 def _on_host(function: Any, transpose: Any, options: Any) -> Step | None:
@@ -127,7 +127,7 @@ def _on_host(function: Any, transpose: Any, options: Any) -> Step | None:
 def _step(primitive: Any, parameters: dict[str, Any]) -> Step:
     name = primitive.name
     if name == "while":
-        return _loop(**parameters)
+        return _Loop(**parameters)
     if primitive is linear_map_p and (step := _on_host(**parameters)):
         return step
     if name in _ELEMENTWISE:
@@ -158,7 +158,8 @@ class Program:
         self._seen.clear()
 
     def __len__(self) -> int:
-        return len(self._steps)
+        """Its steps, with those in its loops."""
+        return sum(getattr(step, "length", 1) for step, *_ in self._steps)
 
     def _new_slot(self, value: Any = None) -> int:
         """Equal numbers share one, so that the equations that read them are seen to be equal."""

@@ -23,8 +23,8 @@ from lipjax.runtime.schedule import CPU
 # In units of the time that tracing took. Compiling takes about ten, which only a spare core can hide.
 _HAS_SPARE_CORE = CPU.threads > 1
 PATIENCE = 1.5 if _HAS_SPARE_CORE else 8
-# A little more than XLA takes to compile one. Without a spare core, the caller waits that long.
-_SECONDS_FOR_A_STEP = 0.004
+# Twice what XLA takes to compile one. Without a spare core the caller waits, and needs as long again to gain from it.
+_SECONDS_FOR_A_STEP = 0.007
 _MOST_SHAPES = 16
 _compiler = ThreadPoolExecutor(1, thread_name_prefix="lipjax-compiler")
 

@@ -168,6 +168,7 @@ def _total(call: Call, source: Folded, is_mean: bool) -> Folded:
         return np.sum(source[0], dtype=source[0].dtype, **over), 0
     (value, doubt), function = _operand(*source), np.mean if is_mean else np.sum
     result, spread, size = (np.asarray(function(part, **over)) for part in (value, doubt, np.abs(value)))
+    spread = np.where(np.sum(np.abs(value) + doubt, **over) < 2.0**127, spread, np.inf)
     return _rounded(result, spread, size, value.size // max(result.size, 1) + 4, False, source[0].dtype)
 
 

@@ -159,6 +159,16 @@ class Tensor(NamedTuple):
     shape: Shape
 
 
+def _in_float32(values: Any) -> Any:
+    if isinstance(values, jax.Array):
+        return values.astype(np.float32)
+    rounded = np.asarray(values, np.float32)
+    if getattr(values, "dtype", None) == np.float32:
+        return rounded
+    # Some proofs rest on a weight's sign, so none rounds to 0.
+    return np.where(rounded == 0, np.sign(np.asarray(values, float)) * 2.0**-149, rounded).astype(np.float32)
+
+
 class Builder:
     """Builds a `Graph` node by node. `last` is the newest tensor, and at first the input.
 
@@ -197,9 +207,7 @@ class Builder:
         Returns:
             The node's output.
         """
-        weights = Weights(
-            *(w if w is None or isinstance(w, jax.Array) else np.asarray(w, np.float32) for w in Weights(**arrays))
-        )
+        weights = jax.tree.map(_in_float32, Weights(**arrays), is_leaf=lambda x: isinstance(x, list))
         lanes = (jax.ShapeDtypeStruct((*tensor.shape, 1), jnp.float32) for tensor in inputs)
         shape = _apply.eval_shape(operator, weights, *lanes).shape[:-1]
         if not 0 < math.prod(shape) <= MAX_TENSOR_SIZE:

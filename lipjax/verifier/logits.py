@@ -7,7 +7,7 @@ import numpy as np
 
 from lipjax.verifier.graph import Builder, Graph, Tensor
 from lipjax.verifier.operators.moves import traced_back
-from lipjax.verifier.operators.softmax import UNDERFLOW, Softmax, tie
+from lipjax.verifier.operators.softmax import Softmax, tie, underflow
 from lipjax.verifier.properties import Property
 
 Pair = tuple[int, int, float]
@@ -31,7 +31,11 @@ def _clauses(pairs: list[list[tuple[int, int]]], rows: np.ndarray) -> list[froze
             others = set(np.flatnonzero(rows == rows[small]).tolist()) - {large}
             # Both may be 0 where a third is far above them, unless the clause makes one the largest.
             if not all((other, large) in clause for other in others):
-                found += [frozenset([(small, x, -UNDERFLOW)]) for x in others - {small} if (small, x) not in alone]
+                found += [
+                    frozenset([(small, x, -underflow(len(others) + 1))])
+                    for x in others - {small}
+                    if (small, x) not in alone
+                ]
     return list(dict.fromkeys(found))
 
 

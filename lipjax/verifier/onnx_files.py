@@ -61,8 +61,9 @@ def _allow_for(builder: Builder, others: list[Builder], first: int) -> None:
         own, doubts = builder.weights[index], []
         for field, (value, doubt) in enumerate(zip(own[:2], own[2:], strict=True)):
             gap = 0 if value is None else np.max([abs(other.weights[index][field] - value) for other in others], axis=0)
+            before = 0 if doubt is None else doubt
             # The weights were rounded to float32 before they were compared.
-            doubts.append(np.float32(1.001 * gap + abs(value) * EPSILON) if np.any(gap) else doubt)
+            doubts.append(np.float32(1.001 * (gap + before) + abs(value) * EPSILON) if np.any(gap) else doubt)
         if not all(np.isfinite(doubt).all() for doubt in doubts if doubt is not None):
             raise LipjaxError("rounding could make one of its constants NaN or infinite")
         builder.weights[index] = Weights(*own[:2], *doubts)

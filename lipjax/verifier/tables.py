@@ -49,7 +49,7 @@ class Tabulated:
         self._size = sum(math.prod(one.shape) for one in network_inputs(whole))
         self._places = np.unique(Original(_part(whole, indices, []))(np.arange(self._size))).astype(int)
         self._tables, zeros = Original(_part(whole, names, [])), np.zeros(self._size)
-        computed = [node.output[0] for node in nodes if node.op_type in _ON_WHOLE_NUMBERS]
+        computed = [x.output[0] for x in _part(whole, names, []).graph.node if x.op_type not in _EXACT | {"Constant"}]
         if computed and any(x.dtype.kind == "f" for x in Original(_part(whole, computed, [])).outputs(zeros)):
             raise LipjaxError("what its indices select is computed in floats, which runs round differently")
         self._shapes = [x.shape for x in self._tables.outputs(zeros)]

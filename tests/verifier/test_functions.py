@@ -60,6 +60,12 @@ FUNCTIONS = {
     ),
     "choices": ((4,), lambda: lambda x: jnp.where(x > 9, -x, jnp.where(W[0] > 0, x, 1 - x.cumsum()))),
     "computed-weights": ((4,), lambda: lambda x: x @ (W[0] / jnp.linalg.norm(W[0], axis=0)) + jnp.sin(jnp.arange(4.0))),
+    "small-whole-weights": ((2,), lambda: lambda x: x @ jnp.array([[-128], [100]], jnp.int8) / 256),
+    "permuted-broadcast": (
+        (2, 3),
+        lambda: lambda x: jax.lax.broadcast_in_dim(x, (3, 2), (1, 0)) + jnp.std(x + W[0, 0, :3]),
+    ),
+    "powers": ((2,), lambda: lambda x: (x + 3) ** x * 100.0 ** -(jnp.arange(2.0) / 2)),
     "log-softmax": ((2, 3), lambda: lambda x: nnx.log_softmax(x, axis=0)),
 }
 
@@ -89,6 +95,16 @@ def test_known_functions_become_one_node_and_convolutions_keep_their_patches():
     assert kinds == ["Elu", "TanhGelu", "Softmax"]
     graph = verifier.from_function(convolutional(), np.zeros((20, 20, 2)))
     assert cone_of(graph, max(n for n, (x, _) in enumerate(graph.nodes, 1) if isinstance(x, Activation)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: jnp.where(W[0, 0] > 0, jnp.where(W[0, 0] > 0, x, -jnp.inf), 5.0) > 0, nnx.LayerNorm(4, rngs=RNGS)],
+)
+def test_an_infinity_inside_gives_no_bound(function):
+    point = np.full((1, 4), 1e19, np.float32)
+    low, _ = tiered(verifier.interval_bounds)(verifier.from_function(function, point[0]), point, point)
+    assert (low == -np.inf).all()
 
 
 def test_arithmetic_on_weights_is_paid_for():
@@ -128,6 +144,7 @@ def test_verify_takes_the_graph(limit, verdict, tmp_path):
         (lambda x: jnp.sort(x) + jnp.arctan(x), "not supported: atan, sort"),
         (lambda x: x.astype(jnp.bfloat16) * 2, "mul in bfloat16"),
         (nnx.Dropout(0.5, rngs=RNGS), r"call eval\(\)"),
+        (lambda x: (x > 0) @ np.ones((3, 1), bool), "dot_general in bool"),
         (lambda x: jnp.ones(2), "does not depend on its input"),
         (lambda x: jnp.take(x, np.array([7])), "outside the array"),
     ],

@@ -11,6 +11,7 @@ from lipjax.verifier.bounds.crown import enclose_with_forms
 from lipjax.verifier.bounds.intervals import as_rows
 from lipjax.verifier.bounds.regions import Region
 from lipjax.verifier.bounds.rewriting import for_linear_bounds
+from lipjax.verifier.logits import by_logits
 from lipjax.verifier.onnx_files import to_graph
 from lipjax.verifier.operators import activations, curves, steps
 from tests import networks
@@ -108,6 +109,27 @@ def test_probabilities_that_both_underflow_are_equal(tmp_path):
     for first, verdict in ((200, "sat"), (5, "unsat")):
         unsafe = networks.write_property(tmp_path, [first, 0, 2], [first + 1, 1, 3], 3, "(>= Y_1 Y_2)")
         assert lipjax.verify(net.save(tmp_path), unsafe).verdict == verdict
+
+
+def test_the_sum_of_many_logits_makes_an_underflow_earlier(tmp_path):
+    net, point = networks.Net([1, 2000]), np.r_[-79.9, -85, np.zeros(1998)]
+    net.Softmax(net.x)
+    unsafe = verifier.read_vnnlib(networks.write_property(tmp_path, point, point, 2000, "(<= Y_0 Y_1)"))
+    assert by_logits(to_graph(net.model()), unsafe)[1].is_violated_by(point, point)
+
+
+def test_a_weight_that_float32_cannot_hold_keeps_its_sign(tmp_path):
+    net = networks.Net([1, 1], dtype=np.float64)
+    net.Mul(net.x, -1e-50)
+    unsafe = networks.write_property(tmp_path, [1], [2], 1, "(< Y_0 0)")
+    assert lipjax.verify(net.save(tmp_path), unsafe, 5, attack=False, branch_on="neurons").verdict != "unsat"
+
+
+def test_an_index_into_computed_floats_is_refused(tmp_path):
+    net = networks.Net([1])
+    net.Gather(net.Sub(net.Add([1.0], 1e8), 1e8), net.Cast(net.x, to=7))
+    with pytest.raises(lipjax.LipjaxError, match="computed in floats"):
+        lipjax.verify(net.save(tmp_path), networks.write_property(tmp_path, [0], [0.5], 1, "(>= Y_0 0.5)"))
 
 
 @pytest.mark.parametrize(("last", "verdict"), [(2.9, "unsat"), (3, "sat")])

@@ -71,6 +71,20 @@ def through_lines(coefficients: Array, lines: Lines) -> tuple[Array, Array]:
     )
 
 
+# These two are jitted so that the passes for all layers share their traces.
+@partial(jax.jit, static_argnums=(0, 1))
+def _transposed(operator: Affine, shapes: tuple[Shape, ...], weight: Any, coefficients: Array) -> list[Array]:
+    lanes = coefficients.shape[1:]
+    blanks = [jnp.zeros((*shape, math.prod(lanes)), jnp.float32) for shape in shapes]
+    output, transpose = jax.vjp(partial(operator.linear, weight), *blanks)
+    return [pulled.reshape(-1, *lanes) for pulled in transpose(coefficients.reshape(output.shape))]
+
+
+@jax.jit
+def _charge(coefficients: Array, noise: Array) -> Array:
+    return (jnp.abs(coefficients) + _LEAST_COEFFICIENT) * -noise
+
+
 def plane_of(graph: Graph, known: list[Enclosure], number: int, narrowed: Mapping[int, Range] | None = None) -> Plane:
     """`narrowed` has the ranges of some tensors under each row's splits."""
     operator, inputs = graph.nodes[number - 1]
@@ -157,11 +171,8 @@ class Backward:
                 by_place = coefficients.reshape(graph.shapes[number][1], -1, *lanes)
                 coefficients = by_place * self._inside[number][None, ..., None, None]
             operator = operator.unpadded()
-        blanks = [
-            jnp.zeros((*self._shape(n, patch), math.prod(lanes)), jnp.float32) for n in graph.nodes[number - 1].inputs
-        ]
-        output, transpose = jax.vjp(lambda *x: operator.linear(graph.weights[number - 1].weight, *x), *blanks)
-        return [pulled.reshape(-1, *lanes) for pulled in transpose(coefficients.reshape(output.shape))]
+        shapes = tuple(self._shape(n, patch) for n in graph.nodes[number - 1].inputs)
+        return _transposed(operator, shapes, graph.weights[number - 1].weight, coefficients.reshape(-1, *lanes))
 
     def _pull_plane(self, number: int, coefficients: Array) -> tuple[list[Array], Array]:
         (linear, _, offset, slack, reads), shapes, lanes = (
@@ -195,7 +206,7 @@ class Backward:
                 continue
             coefficients, terms = found[number], None
             if self._ends_at(number):
-                bound -= sum_rows((jnp.abs(coefficients) + _LEAST_COEFFICIENT) * self._noise[number])
+                bound += sum_rows(_charge(coefficients, self._noise[number]))
                 if number in self._balls:
                     bound -= ball_loss(coefficients, self._balls[number], n_frames=self._shape(number)[-1])
                 continue
@@ -203,7 +214,7 @@ class Backward:
             window = window_of(self._graph, number) if self._cone else None
             patch = self._cone[number].before(window) if self._cone and window else None
             if number in self._noise:
-                terms = -jax.lax.stop_gradient((jnp.abs(coefficients) + _LEAST_COEFFICIENT) * self._noise[number])
+                terms = jax.lax.stop_gradient(_charge(coefficients, self._noise[number]))
             if isinstance(operator, Affine):
                 pulled = self._pull_linear(number, operator, coefficients, patch)
             elif isinstance(operator, Planar):

@@ -228,9 +228,7 @@ def as_rows(graph: Graph, known: list[Enclosure], *bounds: Array) -> tuple[Array
 
 def all_finite(known: list[Enclosure]) -> Array:
     """For each box. A ReLU or a slice could otherwise hide an overflow that spoils a real run."""
-    widths = [
-        (x.upper - x.lower).reshape(-1, x.lower.shape[-1]) for x in known if x.noise is not None or x is known[-1]
-    ]
+    widths = [(x.upper - x.lower).reshape(-1, x.lower.shape[-1]) for x in known]
     return jnp.isfinite(jnp.concatenate(widths)).all(axis=0)
 
 

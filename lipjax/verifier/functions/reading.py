@@ -22,10 +22,17 @@ from lipjax.verifier.operators.shaping import concatenated
 # Every run gives the same result for these.
 _EXACT = {"iota", "convert_element_type", "select_n", "neg", "abs", "max", "min", "reduce_max", "reduce_min", "clamp"}
 _EXACT |= {"sign", "floor", "ceil", "round", "scatter"}
+_OF_TRUTHS = {"eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not", "select_n", "max", "min"} | MOVES
 
 
 def _is_exact(step: Step) -> bool:
     return step.name in _EXACT | MOVES or not jnp.issubdtype(step.dtype, jnp.inexact)
+
+
+def _has_rule(step: Step) -> bool:
+    if step.dtype == np.float32:
+        return step.name in RULES.keys() | MOVES
+    return step.dtype == np.bool_ and step.name in _OF_TRUTHS
 
 
 def _require_known(steps: dict[Step, Step]) -> None:
@@ -36,15 +43,15 @@ def _require_known(steps: dict[Step, Step]) -> None:
         if step.name.startswith("random_"):
             raise LipjaxError("the function draws random numbers; call eval() on a Flax module first")
         is_computed = step.name not in (INPUT, GIVEN) and (key in variable or not _is_exact(step))
-        if is_computed and step.name not in RULES.keys() | MOVES:
-            unknown.add(step.name)
-        elif is_computed and step.dtype not in (np.float32, bool):
-            unknown.add(f"{step.name} in {step.dtype}")
+        if is_computed and not _has_rule(step):
+            unknown.add(f"{step.name} in {step.dtype}" if step.name in RULES.keys() | MOVES else step.name)
     if unknown:
         raise LipjaxError(f"these primitives are not supported: {', '.join(sorted(unknown))}")
 
 
 def _built(builder: Builder, step: Step, inputs: list[Any]) -> Variable:
+    if not _has_rule(step):
+        raise LipjaxError("it is not supported on weights that the function computes in floats")
     return (moved if step.name in MOVES else RULES[step.name])(builder, step, inputs)
 
 
@@ -57,14 +64,16 @@ def _as_variables(builder: Builder, inputs: list[Any]) -> list[Value]:
 def _folded(builder: Builder, step: Step, inputs: list[Constant]) -> Value:
     """Runs round arithmetic on weights differently, so its doubt comes from its interval in a graph of its own."""
     is_sure = all(x.doubt is None for x in inputs)
-    if not is_sure and step.dtype != np.float32:
-        return _built(builder, step, _as_variables(builder, inputs))
     value = step.run(*(x.value for x in inputs))
     if is_sure and _is_exact(step):
         return Constant(value)
     own = Builder((1, 1))
     graph = own.finish(arranged(own, _built(own, step, _as_variables(own, inputs))))
     bounds = interval_bounds(jax.lax.stop_gradient(graph), *np.zeros((2, 1, 1), np.float32))
+    if not isinstance(bounds[0], jax.core.Tracer) and jnp.array_equal(*bounds):
+        return Constant(value)
+    if step.dtype != np.float32:
+        return _built(builder, step, _as_variables(builder, inputs))
     lower, upper = (side.reshape(step.shape) - jax.lax.stop_gradient(value) for side in bounds)
     return Constant(value, round_up(jnp.maximum(-lower, upper), 1))
 

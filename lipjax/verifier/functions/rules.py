@@ -102,6 +102,13 @@ def _number(operand: Operand) -> float:
     return float(operand.value.ravel()[0])
 
 
+def _power(builder: Builder, base: Operand, exponent: Operand) -> Tensor:
+    if isinstance(exponent, Constant) and exponent.is_known and not np.ptp(exponent.value):
+        return curves.power(builder, lifted(builder, base), _number(exponent))
+    logarithm = builder.add(activations.Log(), lifted(builder, base))
+    return builder.add(curves.Exp(), _multiply(builder, logarithm, exponent))
+
+
 def _round(builder: Builder, tensor: Tensor, method: lax.RoundingMethod) -> Tensor:
     if method != lax.RoundingMethod.TO_NEAREST_EVEN:
         raise LipjaxError("only rounding to the nearest even number is supported")
@@ -134,18 +141,20 @@ def _comparison(relation: str) -> Rule:
     return _elementwise(lambda builder, *sides: compared(builder, relation, *(lifted(builder, x) for x in sides)))
 
 
+def _is_zero(builder: Builder, tensor: Tensor) -> Tensor:
+    return compared(builder, "Equal", tensor, lifted(builder, Constant(np.zeros(()))))
+
+
+def _differ(builder: Builder, *sides: Operand) -> Tensor:
+    return _is_zero(builder, compared(builder, "Equal", *(lifted(builder, x) for x in sides)))
+
+
 def _logic(least: float) -> Rule:
     def build(builder: Builder, *truths: Operand) -> Tensor:
         total = builder.add(Sum(), *(lifted(builder, x) for x in truths))
         return compared(builder, "Greater", total, lifted(builder, Constant(np.array(least))))
 
     return _elementwise(build)
-
-
-def _convert(builder: Builder, step: Step, inputs: list[Variable]) -> Variable:
-    if step.dtype != np.float32:
-        raise LipjaxError("compare with 0 instead")
-    return inputs[0]
 
 
 def _along(value: Variable, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -181,6 +190,8 @@ def _cumulative_sum(builder: Builder, step: Step, inputs: list[Variable]) -> Var
 
 
 def _dot(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
+    if isinstance(step.parameters["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        raise LipjaxError("a product by a named algorithm is not supported")
     summed, shared = step.parameters["dimension_numbers"]
     free = [[a for a in range(len(x.shape)) if a not in (*summed[i], *shared[i])] for i, x in enumerate(inputs)]
     size, n_shared = math.prod(inputs[0].shape[axis] for axis in summed[0]), len(shared[0])
@@ -207,14 +218,16 @@ def _window(kernel: Any, stride: Any, dilation: Any, padding: Any) -> Window:
 
 def _convolution(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
     own, layouts = step.parameters, step.parameters["dimension_numbers"]
-    if not isinstance(inputs[1], Constant) or own["batch_group_count"] != 1:
-        raise LipjaxError("its kernel must not depend on the input, and its batch must be one group")
+    if not isinstance(inputs[1], Constant) or own["batch_group_count"] != 1 or not own["padding"]:
+        raise LipjaxError("its kernel must have a spatial axis and not depend on the input, and its batch be one group")
     tensor, kernel = arranged(builder, inputs[0], layouts.lhs_spec), arranged(builder, inputs[1], layouts.rhs_spec)
     for axis, (spacing, ends) in enumerate(zip(own["lhs_dilation"], own["padding"], strict=True), 2):
-        places = np.arange((tensor.shape[axis] - 1) * spacing + 1)
-        places = places[max(-ends[0], 0) : len(places) + min(ends[1], 0)]
-        tensor = take(builder, tensor, axis, np.where(places % spacing, ZERO, places // spacing))
-    window = _window(kernel.shape[2:], own["window_strides"], own["rhs_dilation"], np.maximum(own["padding"], 0))
+        last = (tensor.shape[axis] - 1) * spacing
+        places = np.arange(-ends[0], last + ends[1] + 1) if min(ends) < 0 else np.arange(last + 1)
+        is_zero = (places % spacing != 0) | (places < 0) | (places > last)
+        tensor = take(builder, tensor, axis, np.where(is_zero, ZERO, places // spacing))
+    padding = [(0, 0) if min(ends) < 0 else ends for ends in own["padding"]]
+    window = _window(kernel.shape[2:], own["window_strides"], own["rhs_dilation"], padding)
     operator = Conv(window, own["feature_group_count"])
     return Variable(
         builder.add(operator, tensor, weight=kernel.value, weight_doubt=kernel.doubt), step.shape, layouts.out_spec
@@ -263,7 +276,7 @@ RULES: dict[str, Rule] = {
     "min": _elementwise(partial(_extreme, side=-1)),
     "clamp": _elementwise(_clamp),
     "integer_pow": _elementwise(curves.power, "y"),
-    "pow": _elementwise(lambda builder, x, exponent: curves.power(builder, x, _number(exponent))),
+    "pow": _elementwise(_power),
     "log1p": _elementwise(lambda builder, x: builder.add(activations.Log(), _plus(builder, x, 1))),
     "expm1": _elementwise(lambda builder, x: _plus(builder, builder.add(curves.Exp(), x), -1)),
     "erfc": _elementwise(lambda builder, x: _plus(builder, builder.add(curves.Erf(), x), 1, -1)),
@@ -273,7 +286,9 @@ RULES: dict[str, Rule] = {
     "select_n": _elementwise(_select),
     **{"eq": _comparison("Equal"), "lt": _comparison("Less"), "le": _comparison("LessOrEqual")},
     **{"gt": _comparison("Greater"), "ge": _comparison("GreaterOrEqual"), "and": _logic(1.5), "or": _logic(0.5)},
-    "convert_element_type": _convert,
+    "ne": _elementwise(_differ),
+    "not": _elementwise(_is_zero),
+    "convert_element_type": lambda builder, step, inputs: inputs[0],  # Of truths, which are held as floats.
     "reduce_sum": _reduction(pooling.sum_over),
     "reduce_max": _reduction(pooling.largest_over),
     "reduce_min": _reduction(pooling.least_over),

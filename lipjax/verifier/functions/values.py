@@ -128,7 +128,7 @@ def _by_places(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
 
 
 def moved(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
-    first = inputs[0]
+    first, axes = inputs[0], step.parameters.get("broadcast_dimensions", ())
     if isinstance(first, Variable) and step.name == "transpose":
         return _relabelled(first, step.shape, {old: new for new, old in enumerate(step.parameters["permutation"])})
     if (
@@ -137,8 +137,8 @@ def moved(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
         and not step.parameters.get("dimensions" * (step.name == "reshape"))
     ):
         return _reshaped(builder, first, step.shape)
-    if isinstance(first, Variable) and step.name == "broadcast_in_dim":
-        lengths = dict(zip(step.parameters["broadcast_dimensions"], first.shape, strict=True))
+    if isinstance(first, Variable) and step.name == "broadcast_in_dim" and sorted(axes) == list(axes):
+        lengths = dict(zip(axes, first.shape, strict=True))
         ranked = _reshaped(builder, first, tuple(lengths.get(axis, 1) for axis in range(len(step.shape))))
         return (
             ranked

@@ -17,7 +17,7 @@ from lipjax.verifier.operators.arithmetic import Scale, Sum, add, allowing, mask
 from lipjax.verifier.operators.curves import Power, Softplus
 from lipjax.verifier.operators.dense import Dense, matrix_product
 from lipjax.verifier.operators.moves import reshape, swap_last_axes, take, transposed
-from lipjax.verifier.operators.pooling import mean_over
+from lipjax.verifier.operators.pooling import mean_over, sum_over
 from lipjax.verifier.operators.products import multiply
 from lipjax.verifier.operators.reading import Call, Reader
 from lipjax.verifier.operators.shaping import concatenated
@@ -42,14 +42,17 @@ def _centred(builder: Builder, tensor: Tensor, axes: Shape) -> tuple[Tensor, Ten
     count = math.prod(tensor.shape[axis] for axis in axes)
     mean = mean_over(builder, allowing(builder, tensor, count), axes)
     centred = builder.add(Sum(subtract=True), tensor, mean)
-    doubt = np.full([1] * len(mean.shape), 4 * (count + 4) * EPSILON)
-    lost = builder.add(Scale(), builder.add(Square(), mean), weight=0 * doubt, weight_doubt=doubt)
+    # Both squares are scaled up, so that one of them overflows where a run's sum of squares does.
+    large = builder.add(Square(), scale(builder, mean, np.array(2 * math.sqrt(count))))
+    doubt = np.full([1] * len(mean.shape), (1 + 4 / count) * EPSILON)
+    lost = builder.add(Scale(), large, weight=0 * doubt, weight_doubt=doubt)
     return centred, builder.add(Sum(), _mean_square(builder, centred, axes), lost)
 
 
 def _mean_square(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
     count = math.prod(tensor.shape[axis] for axis in axes)
-    return allowing(builder, mean_over(builder, builder.add(Square(), tensor), axes), 4 * count)
+    large = scale(builder, sum_over(builder, builder.add(Square(), tensor), axes), np.array(4.0))
+    return scale(builder, large, np.array(0.25 / count), fused=4 * count)
 
 
 def variance(builder: Builder, tensor: Tensor, axes: Shape) -> Tensor:
@@ -92,6 +95,8 @@ def _read_attention(call: Call) -> Tensor:
             raise LipjaxError("its mask must have a column for each key")
         is_seen = is_seen & (mask if mask.dtype == bool else mask > -1e30)
         scores = scores if mask.dtype == bool else add(builder, scores, np.where(mask > -1e30, mask, 0))
+        # Such a mask hides a score only if that is far smaller, and any other overflows here.
+        scores = scale(builder, scale(builder, scores, np.array(2.0**32)), np.array(2.0**-32))
     if not is_seen.any(axis=-1).all():
         raise LipjaxError("runtimes disagree on a row that is wholly masked")
     scores = scores if is_seen.all() else masked(builder, scores, is_seen, np.array(-(2.0**127)))

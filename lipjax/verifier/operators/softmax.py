@@ -1,5 +1,6 @@
 """Softmax, and the steps in which linear bounds follow it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,14 +22,17 @@ from lipjax.verifier.operators.planar import Planar, Plane, Range
 from lipjax.verifier.operators.pooling import SumAxes
 from lipjax.verifier.operators.products import Multiply, reciprocal
 
-UNDERFLOW = 80.0
-"""A value this far below the largest may have any probability from 0 up to its own."""
 _DEAD, _WIDE, _LEAST_CHANCE = 100.0, 20.0, 2.0**-60
 
 
 def _units_off(count: int) -> int:
     """Of a run's probability: its subtraction, two exponentials, the sum and the quotient."""
     return count + 2 * (88 + Exp().units_off()) + accuracy().quotient
+
+
+def underflow(count: int) -> float:
+    """Of so many values, one that is this far below the largest may have any probability from 0 up to its own."""
+    return 82 - math.log(count)
 
 
 def tie() -> float:
