@@ -8,6 +8,8 @@ import pytest
 import lipjax
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if jax.__version__.startswith("0.10."):  # Most of the tests' time is compiling, and this halves it.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 gc.set_threshold(200_000)  # As in the command. The collector would take a third of the time of tracing.
 
 

@@ -175,7 +175,7 @@ def test_shares_cover_the_input_once(processes):
 
 
 def test_four_devices_certify_and_train_like_one():
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    flags = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     for model in ("news", "news-lipslev"):
         with launch("certify", model, *CERTIFY[2:], **flags) as process:
             assert process.wait() == 0, process.stderr.read()
