@@ -13,6 +13,13 @@ if jax.__version__.startswith("0.10."):  # Most of the tests' time is compiling,
 gc.set_threshold(200_000)  # As in the command. The collector would take a third of the time of tracing.
 
 
+def pytest_collection_modifyitems(items):
+    slow = set(Path(__file__).with_name("slow.txt").read_text().splitlines())
+    for item in items:
+        if item.name in slow:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_compilation_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -23,6 +30,7 @@ def private_compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="module", autouse=True)
 def room_for_more_programs():
     """Each compiled program takes memory maps, and Linux ends a process that has 65,530."""
+    gc.freeze()  # Going through all that earlier modules left would take seconds each time.
     if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
 

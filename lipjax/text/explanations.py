@@ -100,10 +100,10 @@ def explain(model: Model, texts: Iterable[str], label: Label | None = None) -> l
         An `Explanation` for each text.
 
     >>> import lipjax
-    >>> (why,) = explain(lipjax.load("news"), ["It was a striker."])
+    >>> (why,) = explain(lipjax.load("news"), ["The striker scored twice."])
     >>> start, end, _ = max(why.words, key=lambda word: word.votes)
     >>> why.text[start:end]
-    'striker.'
+    'striker'
     """
     if not isinstance(model, Model):
         raise LipjaxError(f"this needs a model from lipjax.load or lipjax.train, not a {type(model).__name__}")
