@@ -126,7 +126,7 @@ def main(
     instances = [
         [str(folder.resolve() / network), str(folder.resolve() / unsafe), truth]
         for folder in folders
-        for network, unsafe, truth in list(csv.reader((folder / "expected.csv").read_text().splitlines()))[1::every]
+        for network, unsafe, truth, *_ in list(csv.reader((folder / "expected.csv").read_text().splitlines()))[1::every]
     ]
     shares = [instances[core::cores] for core in range(cores)]
     with ThreadPoolExecutor(cores) as pool:
