@@ -40,11 +40,11 @@ class Enclosure(NamedTuple):
 
     @property
     def magnitude(self) -> Array:
-        return jnp.maximum(jnp.abs(self.lower), jnp.abs(self.upper))
+        return Range(*self[:3]).magnitude
 
     @property
     def deviation(self) -> Array:
-        return jnp.maximum(self.upper - self.centre, self.centre - self.lower)
+        return Range(*self[:3]).deviation
 
 
 def as_range(enclosure: Enclosure) -> Range:

@@ -18,7 +18,7 @@ from lipjax.verifier.operators import activations, curves, pooling
 from lipjax.verifier.operators.arithmetic import Scale, Sum, extreme, negated, scale, terms_behind
 from lipjax.verifier.operators.convolution import Conv
 from lipjax.verifier.operators.dense import Dense
-from lipjax.verifier.operators.discrete import compared, selected
+from lipjax.verifier.operators.discrete import compared, is_zero, selected
 from lipjax.verifier.operators.layers import variance
 from lipjax.verifier.operators.moves import ZERO, Masked, broadcast, reshape, take
 from lipjax.verifier.operators.products import MatrixProduct, multiply, reciprocal
@@ -141,12 +141,8 @@ def _comparison(relation: str) -> Rule:
     return _elementwise(lambda builder, *sides: compared(builder, relation, *(lifted(builder, x) for x in sides)))
 
 
-def _is_zero(builder: Builder, tensor: Tensor) -> Tensor:
-    return compared(builder, "Equal", tensor, lifted(builder, Constant(np.zeros(()))))
-
-
 def _differ(builder: Builder, *sides: Operand) -> Tensor:
-    return _is_zero(builder, compared(builder, "Equal", *(lifted(builder, x) for x in sides)))
+    return is_zero(builder, compared(builder, "Equal", *(lifted(builder, x) for x in sides)))
 
 
 def _logic(least: float) -> Rule:
@@ -287,7 +283,7 @@ RULES: dict[str, Rule] = {
     **{"eq": _comparison("Equal"), "lt": _comparison("Less"), "le": _comparison("LessOrEqual")},
     **{"gt": _comparison("Greater"), "ge": _comparison("GreaterOrEqual"), "and": _logic(1.5), "or": _logic(0.5)},
     "ne": _elementwise(_differ),
-    "not": _elementwise(_is_zero),
+    "not": _elementwise(is_zero),
     "convert_element_type": lambda builder, step, inputs: inputs[0],  # Of truths, which are held as floats.
     "reduce_sum": _reduction(pooling.sum_over),
     "reduce_max": _reduction(pooling.largest_over),

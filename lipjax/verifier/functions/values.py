@@ -90,11 +90,7 @@ def _reshaped(builder: Builder, value: Variable, shape: Shape) -> Variable:
 
 def _by_places(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
     """Run the step on arrays that count through its inputs' values, to see where each goes."""
-    is_data = (
-        [True] * len(inputs)
-        if step.name not in _INDICES
-        else [i not in _INDICES[step.name] for i in range(len(inputs))]
-    )
+    is_data = [index not in _INDICES.get(step.name, ()) for index in range(len(inputs))]
     if not all(data or (isinstance(x, Constant) and x.is_known) for x, data in zip(inputs, is_data, strict=True)):
         raise LipjaxError("its indices must be known while it is traced")
     ends = np.cumsum([1, *(math.prod(x.shape) * data for x, data in zip(inputs, is_data, strict=True))])
@@ -131,11 +127,8 @@ def moved(builder: Builder, step: Step, inputs: list[Value]) -> Variable:
     first, axes = inputs[0], step.parameters.get("broadcast_dimensions", ())
     if isinstance(first, Variable) and step.name == "transpose":
         return _relabelled(first, step.shape, {old: new for new, old in enumerate(step.parameters["permutation"])})
-    if (
-        isinstance(first, Variable)
-        and step.name in ("reshape", "squeeze")
-        and not step.parameters.get("dimensions" * (step.name == "reshape"))
-    ):
+    keeps_order = step.name == "squeeze" or (step.name == "reshape" and not step.parameters["dimensions"])
+    if isinstance(first, Variable) and keeps_order:
         return _reshaped(builder, first, step.shape)
     if isinstance(first, Variable) and step.name == "broadcast_in_dim" and sorted(axes) == list(axes):
         lengths = dict(zip(axes, first.shape, strict=True))

@@ -11,7 +11,7 @@ from lipjax.errors import LipjaxError
 from lipjax.verifier.graph import Builder, Tensor
 from lipjax.verifier.operators.arithmetic import Sum, add, clipped, masked, scale, times
 from lipjax.verifier.operators.curves import reader
-from lipjax.verifier.operators.moves import picked, reshape, take, traced_back, with_rank
+from lipjax.verifier.operators.moves import constant, picked, reshape, take, traced_back, with_rank
 from lipjax.verifier.operators.reading import Call, Reader, Value
 from lipjax.verifier.operators.softmax import Softmax, tie
 from lipjax.verifier.operators.steps import LARGEST_WHOLE, Comparison, Sign, Stairs, Winner
@@ -36,8 +36,8 @@ def _read_comparison(relation: str) -> Reader:
     return lambda call: compared(call.builder, relation, *map(call.lifted, call.inputs))
 
 
-def _is_zero(call: Call) -> Tensor:
-    return compared(call.builder, "Equal", call.tensor(), call.lifted(np.zeros(())))
+def is_zero(builder: Builder, tensor: Tensor) -> Tensor:
+    return compared(builder, "Equal", tensor, constant(builder, np.zeros(())))
 
 
 def _read_cast(call: Call) -> Tensor:
@@ -52,7 +52,7 @@ def _read_cast(call: Call) -> Tensor:
     if old.kind == "b" or old == new:
         return tensor
     if new.kind == "b":
-        return compared(call.builder, "Equal", _is_zero(call), call.lifted(np.zeros(())))
+        return is_zero(call.builder, is_zero(call.builder, tensor))
     return whole(call.builder, tensor, new, "Trunc")
 
 
@@ -159,7 +159,7 @@ READERS: dict[str, Reader] = {
     **{way: reader(Stairs(way)) for way in ("Floor", "Ceil", "Round")},
     **{relation: _read_comparison(relation) for relation in COMPARISONS},
     "Sign": reader(Sign()),
-    "Not": _is_zero,
+    "Not": lambda call: is_zero(call.builder, call.tensor()),
     "And": lambda call: _read_logic(call, 1.5),
     "Or": lambda call: _read_logic(call, 0.5),
     "Cast": _read_cast,
